@@ -1,0 +1,19 @@
+"""The two ways in which a well-formed problem can fail. Bad input is a ValueError or a TypeError."""
+
+from typing import Any
+
+
+class ConvergenceError(RuntimeError):
+    """The accuracy asked for was not reached. ``x`` is the best iterate, or None where there is none."""
+
+    def __init__(self, message: str, x: Any = None) -> None:
+        super().__init__(message)
+        self.x = x
+
+
+class NoEquilibriumError(ArithmeticError):
+    """``c`` has a part in the kernel of ``G``. ``residual`` is the norm of that part, relative to ‖c‖."""
+
+    def __init__(self, message: str, residual: float | None = None) -> None:
+        super().__init__(message)
+        self.residual = residual
