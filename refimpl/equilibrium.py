@@ -123,7 +123,9 @@ class _Search:
         for self.solver, limit in self._strategies():
             self.budget.limit = self.budget.spent + limit
             try:
-                x, kernel_part = self._by_planes(start, c) if self.solver == "schur" else self._restart(start, c)
+                x, kernel_part = (
+                    self._by_planes(start, c) if self.solver == "schur" else self._restart(start, c)
+                )
             except Stalled as stall:
                 cause = str(stall)
                 continue
@@ -219,7 +221,12 @@ class _Search:
             if size <= goal and self._good(x, size):
                 return x, zero
             h, before = stiffness / operator.norm, size
-            m = self._resolvent(F, h, min(goal, self.rtol * self.reference) / size)
+            try:
+                m = self._resolvent(F, h, min(goal, self.rtol * self.reference) / size)
+            except Stalled as stall:
+                if stall.m is not None:  # An unfinished step may still give the best iterate.
+                    self._field(x - h * float(power_of_two(size)) * stall.m, c)
+                raise
             x = x - h * m
             F, size = self._field(x, c)
             if size < before / 4:
@@ -244,7 +251,9 @@ class _Search:
                 raise Stalled("its budget of operator calls ran out")
             rtol = min(0.1, max(1e-7, enough / 2, 100 * self.eps * h * operator.norm))
             calls = self.budget.limit - self.budget.spent
-            return Iterative("minres", operator, h, FLOAT64, rtol, calls).solve(equation, self.budget)[0] * unit
+            return (
+                Iterative("minres", operator, h, FLOAT64, rtol, calls).solve(equation, self.budget)[0] * unit
+            )
         methods = self.factored.setdefault(h, list(factorisations(operator, h, FLOAT64, keep_norm=False)))
         while methods:
             try:

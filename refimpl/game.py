@@ -104,6 +104,7 @@ class Game:
     def toarray(self) -> np.ndarray:
         """G as a dense NumPy array."""
         operator = self.operator(resolve(None, self))
+        operator.require_room(self.n, self.n)
         M = to_host(operator.dense_original()).astype(self.dtype)
         if self.players is None:
             return M
@@ -134,4 +135,6 @@ def _canonical_csr(given: Any, name: str, copy: bool) -> Any:
 
 def require_game(game: object) -> None:
     if not isinstance(game, Game):
-        raise TypeError(f"game must be a Game, not {type(game).__name__}. Use Game(G, c) or Game.bilinear(A).")
+        raise TypeError(
+            f"game must be a Game, not {type(game).__name__}. Use Game(G, c) or Game.bilinear(A)."
+        )

@@ -115,7 +115,9 @@ class Operator:
         M = self.matrix
         if self.matrix_free or M.dtype == dtype:
             return M
-        return type(M)((M.data.astype(dtype), M.indices, M.indptr), M.shape) if self.sparse else M.astype(dtype)
+        return (
+            type(M)((M.data.astype(dtype), M.indices, M.indptr), M.shape) if self.sparse else M.astype(dtype)
+        )
 
     def multiply(self, rows: Array, out: Array, scale: float) -> Scalar:
         """The backend's ``Multiplier`` for the whole of G."""
@@ -154,10 +156,15 @@ class Operator:
     def _expand(self, matrix: Any) -> Array:
         if not self.sparse and not self.matrix_free:
             return matrix
-        if self.p * self.q > DENSE_LIMIT:
-            raise ValueError(
-                f"This call needs the {self.p} x {self.q} matrix in dense form, which is past the limit of "
-                f"{DENSE_LIMIT:,} entries. Use solve, or Stepper with solver='auto': they keep it as it is."
-            )
+        self.require_room(self.p, self.q)
         dense = matrix.toarray()
         return (dense - dense.T) / 2 if self.matrix_free and self.skew else dense
+
+    def require_room(self, rows: int, columns: int) -> None:
+        """Refuse a dense matrix that is both huge and far larger than what the game stores."""
+        stored = 0 if self.sparse or self.matrix_free else self.p * self.q
+        if rows * columns > max(DENSE_LIMIT, 16 * stored):
+            raise ValueError(
+                f"This call needs a dense {rows} x {columns} matrix, which is past the limit of "
+                f"{DENSE_LIMIT:,} entries. Use solve, or Stepper with solver='auto': they need none."
+            )

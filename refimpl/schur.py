@@ -9,7 +9,7 @@ import numpy as np
 from .arrays import FLOAT64, Array, namespace
 from .backend import Backend, resolve
 from .game import Game
-from .operators import DENSE_LIMIT, Operator
+from .operators import Operator
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,7 @@ def skew_schur(G_or_game: Any, *, backend: str | Backend | None = None) -> Schur
     game = G_or_game if isinstance(G_or_game, Game) else Game(G_or_game)
     operator = game.operator(resolve(backend, game))
     n, xp = game.n, operator.xp
-    if n * n > DENSE_LIMIT and (operator.sparse or operator.matrix_free or n * n > 16 * operator.p * operator.q):
-        raise ValueError(
-            f"Q would be a dense {n} x {n} matrix, which is past the limit of {DENSE_LIMIT:,} entries. "
-            "Use solve, or Stepper with solver='auto': they need no Q."
-        )
+    operator.require_room(n, n)
     M = operator.dense().astype(game.dtype, copy=False)
     # Filled by rows, as Qᵀ.
     basis, omega = xp.zeros((n, n), game.dtype), xp.zeros(n // 2, game.dtype)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import inputs
-from .arrays import EPS, FLOAT64, Array, norm, power_of_two, row_norms, to_host
+from .arrays import EPS, FLOAT64, Array, norm, power_of_two, row_norms
 from .backend import Backend, resolve
 from .errors import ConvergenceError
 from .game import Game, require_game
@@ -198,7 +198,9 @@ class _Step:
     def _explain(self, solver: str, cause: str, residual: float) -> str:
         remedy = "Use solver='direct' or 'schur', a smaller eta or a larger rtol."
         if solver == "fixed_point":
-            remedy = "It needs η‖G‖ < 2. Use solver='minres' or 'chebyshev', which converge at every step size."
+            remedy = (
+                "It needs η‖G‖ < 2. Use solver='minres' or 'chebyshev', which converge at every step size."
+            )
         elif solver == "direct":
             remedy = "Use solver='schur' or a smaller eta."
         elif solver == "gmres":

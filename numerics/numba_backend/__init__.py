@@ -28,7 +28,9 @@ class NumbaBackend(Backend):
         flat.flags.writeable = False
         limits = np.array([SKEW_TOLERANCE * EPS[G.dtype], UNPIVOTED[G.dtype], EPS[G.dtype]])
         parts = split(count, count * n * n * (8 + n) // 32, multiple=16)
-        in_parallel(batched.cayley, [(flat, h.copy(), n, limits, R.reshape(-1), done, *part) for part in parts])
+        in_parallel(
+            batched.cayley, [(flat, h.copy(), n, limits, R.reshape(-1), done, *part) for part in parts]
+        )
         return R, np.flatnonzero(~done)
 
     def multiplier(self, matrix: Any) -> Multiplier:
@@ -40,7 +42,9 @@ class NumbaBackend(Backend):
         # A product by columns needs a buffer for each thread, so it gets few.
         cuts = [lo for lo, _ in split(matrix.nnz, matrix.nnz, most=THREADS if by_rows else 4)]
         edges = [0, *np.searchsorted(matrix.indptr, np.array(cuts[1:], matrix.indptr.dtype)), len(starts) - 1]
-        parts = [(starts, indices, matrix.data, int(lo), int(hi)) for lo, hi in zip(edges, edges[1:], strict=False)]
+        parts = [
+            (starts, indices, matrix.data, int(lo), int(hi)) for lo, hi in zip(edges, edges[1:], strict=False)
+        ]
 
         def gather(rows: Array, out: Array, scale: float) -> Scalar:
             return sum(in_parallel(krylov.gather, [(*part, rows, out, float(scale)) for part in parts]))
@@ -48,7 +52,9 @@ class NumbaBackend(Backend):
         def scatter(rows: Array, out: Array, scale: float) -> Scalar:
             spare = np.empty((len(parts) - 1, out.size), out.dtype)
             buffers = [out, *spare.reshape(-1, *out.shape)]
-            in_parallel(krylov.scatter, [(*part, rows, into) for part, into in zip(parts, buffers, strict=True)])
+            in_parallel(
+                krylov.scatter, [(*part, rows, into) for part, into in zip(parts, buffers, strict=True)]
+            )
             return krylov.collect(out.reshape(-1), spare, float(scale))
 
         return gather if by_rows else scatter

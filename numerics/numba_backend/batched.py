@@ -11,7 +11,14 @@ from .runtime import kernel
 
 @kernel()
 def cayley(
-    G: np.ndarray, h: np.ndarray, n: int, limits: np.ndarray, R: np.ndarray, done: np.ndarray, lo: int, hi: int
+    G: np.ndarray,
+    h: np.ndarray,
+    n: int,
+    limits: np.ndarray,
+    R: np.ndarray,
+    done: np.ndarray,
+    lo: int,
+    hi: int,
 ) -> None:
     """R = 2(I + hG)⁻¹ − I for matrices lo to hi. ``done`` is False where one is not skew, or too stiff."""
     skew_tolerance, unpivoted, eps = limits[0], limits[1], limits[2]
@@ -52,7 +59,9 @@ def _interleave(G: np.ndarray, start: int, tile: np.ndarray, size: int, count: i
     else:
         for lane in range(lanes):
             for entry in range(size):
-                tile[np.uintp(entry * lanes + lane)] = G[np.uintp(start + min(lane, count - 1) * size + entry)]
+                tile[np.uintp(entry * lanes + lane)] = G[
+                    np.uintp(start + min(lane, count - 1) * size + entry)
+                ]
 
 
 @kernel()
@@ -147,7 +156,9 @@ def _double_less_identity(tile: np.ndarray, n: int) -> None:
 
 
 @kernel()
-def _polish(tile: np.ndarray, n: int, spare: np.ndarray, notes: np.ndarray, done: np.ndarray, eps: float) -> None:
+def _polish(
+    tile: np.ndarray, n: int, spare: np.ndarray, notes: np.ndarray, done: np.ndarray, eps: float
+) -> None:
     """Newton-Schulz steps R −= (RRᵀ − I)R/2, each of which squares the defect."""
     zero, half = splat(tile, 0), splat(tile, 0.5)
     for _ in range(8):

@@ -14,7 +14,12 @@ DEFAULT_RESTART = 64
 
 
 def gmres(
-    multiply: Callable[[Array], Array], r: Array, target: float, budget: Budget, restart: int, backend: Backend
+    multiply: Callable[[Array], Array],
+    r: Array,
+    target: float,
+    budget: Budget,
+    restart: int,
+    backend: Backend,
 ) -> tuple[Array, float]:
     """m with ‖r − multiply(m)‖ ≤ ``target``, or the last iterate; and the norm of that residual."""
     xp = backend.xp
@@ -36,7 +41,12 @@ def gmres(
 
 
 def _cycle(
-    multiply: Callable[[Array], Array], basis: Array, steps: int, target: float, budget: Budget, backend: Backend
+    multiply: Callable[[Array], Array],
+    basis: Array,
+    steps: int,
+    target: float,
+    budget: Budget,
+    backend: Backend,
 ) -> tuple[np.ndarray, float]:
     """Arnoldi's process from basis[0]: the best coefficients, and the share of the residual they leave."""
     xp = backend.xp
@@ -70,7 +80,10 @@ class _LeastSquares:
         """Take in a column. False means that the Krylov space is exhausted."""
         j = self.size
         for i, (cos, sin) in enumerate(self.rotations):
-            column[i], column[i + 1] = cos * column[i] + sin * column[i + 1], cos * column[i + 1] - sin * column[i]
+            column[i], column[i + 1] = (
+                cos * column[i] + sin * column[i + 1],
+                cos * column[i + 1] - sin * column[i],
+            )
         pivot = math.hypot(column[j], column[j + 1])
         if not 0 < pivot < math.inf:
             return False

@@ -103,13 +103,17 @@ class Iterative:
         if self.name == "fixed_point":
             return recurrence.iterate(operator, h, r, target, budget, 1.0)
         if self.name == "gmres":
-            return gmres(lambda v: v + operator.apply(v, h), r, target, budget, self.restart, operator.backend)[0]
+            return gmres(
+                lambda v: v + operator.apply(v, h), r, target, budget, self.restart, operator.backend
+            )[0]
         reach = min(1.03 * operator.norm, operator.size.bound)
         if self.max_calls is None and recurrence.iterations(h * reach, self.rtol) > MOST_CALLS:
             raise Stalled(f"it would need more than {MOST_CALLS:,} operator calls")
         while True:
             try:
-                return recurrence.iterate(operator, h, r, target, budget, recurrence.chebyshev_weight(h * reach))
+                return recurrence.iterate(
+                    operator, h, r, target, budget, recurrence.chebyshev_weight(h * reach)
+                )
             except Stalled:
                 if reach > 2 * operator.size.bound or not reach:
                     raise
@@ -120,7 +124,9 @@ Method = Factored | Iterative | None
 """None stands for the Schur planes, which never fail."""
 
 
-def factorisations(operator: Operator, h: float, dtype: np.dtype, keep_norm: bool = True) -> Iterator[Factored]:
+def factorisations(
+    operator: Operator, h: float, dtype: np.dtype, keep_norm: bool = True
+) -> Iterator[Factored]:
     """From the cheapest to the most stable."""
     stiffness = h * operator.size.bound
     if not stiffness < 1e100:
@@ -159,7 +165,13 @@ def factoring_costs(operator: Operator, unless_over: float) -> float:
 
 
 def plan(
-    solver: str, operator: Operator, h: float, dtype: np.dtype, rtol: float, max_calls: int | None, restart: int
+    solver: str,
+    operator: Operator,
+    h: float,
+    dtype: np.dtype,
+    rtol: float,
+    max_calls: int | None,
+    restart: int,
 ) -> list[Method]:
     """The methods to try in turn, until one meets its goal."""
     if solver in ITERATIVE:

@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse as sp
+from helpers import FORMS, G3, J, build, distance, in_form, size
+from hypothesis import given
+from hypothesis import strategies as st
+
+from refimpl import ConvergenceError, Game, NoEquilibriumError, solve
+from refimpl.arrays import to_host
+from refimpl.testing.games import bilinear_game, orthogonal, skew_game
+from refimpl.testing.strategies import decades
+
+
+def planted(shape, condition, seed=0):
+    """A singular game, a start, an offset, the nearest equilibrium and a unit vector of the kernel."""
+    rng = np.random.default_rng(seed)
+    rank = max(1, (shape // 2 if isinstance(shape, int) else min(shape)) - 2)
+    omega = np.logspace(0, -np.log10(condition), rank)
+    if isinstance(shape, int):
+        known = skew_game(omega, orthogonal(shape, rng))
+    else:
+        known = bilinear_game(omega, *(orthogonal(n, rng) for n in shape))
+    x0, centre = rng.standard_normal((2, len(known.G)))
+    moving = known.Q[:, : 2 * rank]
+    return known, x0, -known.G @ centre, x0 + moving @ (moving.T @ (centre - x0)), known.Q[:, -1]
+
+
+@given(
+    st.integers(3, 20) | st.tuples(st.integers(2, 12), st.integers(1, 12)),
+    decades(0, 7),
+    st.sampled_from(FORMS),
+    st.sampled_from([1, 1e-200, 1e200]),
+)
+def test_it_finds_the_nearest_equilibrium(backend, shape, condition, form, scale):
+    known, x0, c, nearest, _ = planted(shape, condition)
+    result = solve(build(known, c * scale, form, backend), x0 * scale, backend=backend)
+    assert distance(result.x / scale, nearest) <= 1e-6 * size(nearest)
+    assert result.residual <= 1e-10
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("condition", [10, 1e4, 1e7])
+@pytest.mark.parametrize("shape", [221, (150, 90)])
+def test_larger_games_go_by_restarts(backend, shape, condition, form):
+    known, x0, c, nearest, kernel = planted(shape, condition)
+    for tolerated in (0, 1e-11):
+        result = solve(build(known, c + tolerated * size(c) * kernel, form, backend), x0, backend=backend)
+        assert distance(result.x, nearest) <= 1e-6 * size(nearest)
+    for share in (1e-9, 1e-3):
+        with pytest.raises(NoEquilibriumError) as raised:
+            solve(build(known, c + share * size(c) * kernel, form, backend), x0, backend=backend)
+        assert raised.value.residual == pytest.approx(share, rel=1e-2)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_small_cases(backend, form):
+    options = {"backend": backend}
+    assert distance(solve(Game(in_form(J, form, backend), [1, 2]), **options).x, [2, -1]) < 1e-15
+    zero = in_form(np.zeros((3, 3)), form, backend)
+    assert solve(Game(zero), [1, 2, 3], **options).x.tolist() == [1, 2, 3]
+    for G in (zero, in_form(G3, form, backend)):
+        with pytest.raises(NoEquilibriumError, match="kernel"):
+            solve(Game(G, [3, -2, 1]), **options)
+
+
+def test_stacks_and_float32(backend):
+    known, x0, c, nearest, _ = planted((9, 5), 10)
+    game = known.scaled(1, np.float32).game(c.astype(np.float32))
+    result = solve(game, np.stack([x0, nearest]).astype(np.float32), backend=backend)
+    assert result.x.dtype == np.float32
+    assert distance(result.x, [nearest, nearest]) < 1e-4
+
+
+@pytest.mark.parametrize("structure", ["banded", "random"])
+def test_a_large_sparse_game(backend, structure):
+    n, rng = 20_000, np.random.default_rng(0)
+    if structure == "banded":
+        A = sp.diags([1.0, -1.0], [0, 1], shape=(n, n + 1), format="csr")
+    else:
+        A = sp.eye(n, n + 1) * 3 + sp.csr_array(
+            (rng.random(3 * n), rng.integers(0, n, (2, 3 * n))), (n, n + 1)
+        )
+    centre = np.concatenate([rng.standard_normal(n), A.T @ rng.standard_normal(n)])
+    result = solve(Game.bilinear(A, -A @ centre[n:], -A.T @ centre[:n]), backend=backend)
+    assert result.solver == ("direct" if structure == "banded" else "minres")
+    assert distance(result.x, centre) <= 1e-6 * size(centre)
+
+
+def test_a_spent_budget_raises_with_the_best_iterate(backend):
+    known, _, c, _, _ = planted(221, 1e4)
+    game, seen = build(known, c, "operator", backend), []
+    with pytest.raises(ConvergenceError, match="cannot tell") as raised:
+        solve(game, max_calls=50, backend=backend, progress=lambda calls, _: seen.append(calls))
+    assert size(game.field(raised.value.x)) < size(c) / 2
+    assert 40 < seen[-1] <= 55
+
+
+@pytest.mark.parametrize(
+    "name", ["plskz362", "illc1850", "well1033", "ash219", "lp_afiro", "lp_e226", "west0479"]
+)
+def test_real_matrices(backend, data, name):
+    M = scipy.io.mmread(next((data / "matrices").glob(f"{name}.mtx*"))).tocsr()
+    G = M if name == "plskz362" else sp.bmat([[None, M], [-M.T, None]])
+    c = -G @ np.random.default_rng(0).standard_normal(G.shape[0])
+    game = Game(M, c) if name == "plskz362" else Game.bilinear(M, c[: M.shape[0]], -c[M.shape[0] :])
+    assert size(G @ to_host(solve(game, backend=backend).x) + c) <= 1e-10 * size(c)
+
+
+def test_a_least_squares_problem_has_no_equilibrium(backend, data):
+    A, a = (scipy.io.mmread(data / "matrices" / f"illc1850{part}.mtx.gz") for part in ("", "_rhs1"))
+    with pytest.raises(NoEquilibriumError) as raised:
+        solve(Game.bilinear(A, a.ravel()), backend=backend)
+    assert raised.value.residual * size(a) == pytest.approx(1.2781393, rel=1e-6)
+
+
+def test_cards_schooling_coefficient(backend, data):
+    table = np.genfromtxt(data / "iv" / "card.csv.bz2", delimiter=",", names=True)
+    names = ["exper", "expersq", "black", "smsa", "south", "smsa66", *(f"reg66{i}" for i in range(2, 10))]
+    controls = [np.ones(len(table)), *(table[name] for name in names)]
+    X, Z = (np.column_stack([table[name], *controls]) for name in ("educ", "nearc4"))
+    game = Game.bilinear(-X.T @ Z / len(table), b=Z.T @ table["lwage"] / len(table))
+    assert float(solve(game, backend=backend).x[0]) == pytest.approx(0.1315038, abs=1e-6)
