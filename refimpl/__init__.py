@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "ConvergenceError": "errors",
     "Game": "game",
+    "Midpoint": "midpoint",
+    "NonFiniteError": "errors",
+    "baselines": "baselines",
+    "testing": "testing",
     "NoEquilibriumError": "errors",
     "Stepper": "stepping",
     "advance": "trajectory",

@@ -104,6 +104,33 @@ class Backend:
             total += dot(older, older, length, start, 1, start, 1)
         return total, total + (1 - alpha) ** 2 * pp
 
+    def overlaps(self, basis: Array, w: Array) -> Array:
+        """For a basis (j, k, n) and rows (k, n), the inner products (j, k)."""
+        return np.matmul(basis.swapaxes(0, 1), w[:, :, None])[:, :, 0].T
+
+    def less_combination(self, w: Array | None, weights: Array, basis: Array) -> Array:
+        """w − Σⱼ weights[j, :, None]·basis[j], as a new array. None stands for zero."""
+        total = np.matmul(-weights.T[:, None], basis.swapaxes(0, 1))[:, 0]
+        return total if w is None else np.add(total, w, out=total)
+
+    # The kernels of training.
+
+    def fuse(self, formula: Callable[..., Array]) -> Callable[..., Array]:
+        """An entrywise formula of NumPy's operators and ufuncs, without literals, as one pass over memory."""
+        return formula
+
+    def column(self, values: Any, dtype: np.dtype) -> Any:
+        """A host value for each row, in a form that broadcasts against rows (k, n)."""
+        values = np.asarray(values, dtype)
+        if values.size == 1 or (values == values[0]).all():
+            return values.flat[0]
+        return self.xp.asarray(values)[:, None]
+
+    def product(self, A: Array, B: Array, out: Array | None = None, add: bool = False) -> Array:
+        """A @ B for two stacks (k, ·, ·), put into ``out`` or added to it."""
+        multiply: Any = np.multiply if A.shape[2] == 1 else np.matmul
+        return np.add(out, multiply(A, B), out=out) if add and out is not None else multiply(A, B, out=out)
+
     # Dense and sparse factorisations. They may overwrite their argument, and raise LinAlgError.
 
     def matmul(self, A: Array, B: Array) -> Array:

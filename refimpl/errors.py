@@ -1,4 +1,4 @@
-"""The two ways in which a well-formed problem can fail. Bad input is a ValueError or a TypeError."""
+"""The ways in which a well-formed problem can fail. Bad input is a ValueError or a TypeError."""
 
 from typing import Any
 
@@ -17,3 +17,11 @@ class NoEquilibriumError(ArithmeticError):
     def __init__(self, message: str, residual: float | None = None) -> None:
         super().__init__(message)
         self.residual = residual
+
+
+class NonFiniteError(FloatingPointError, ValueError):
+    """Training met NaN or inf. ``rows`` lists the problems of a stack in which it did."""
+
+    def __init__(self, message: str, rows: list[int] | None = None) -> None:
+        super().__init__(message)
+        self.rows = rows

@@ -1,0 +1,1 @@
+"""Checks of the claims made for the method, experiments and benchmarks. Run ``python -m validation``."""

@@ -1,5 +1,8 @@
 """The numba backend: compiled kernels for batches of small games and for the Krylov loops."""
 
+from collections.abc import Callable
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,9 +13,23 @@ from refimpl.inputs import SKEW_TOLERANCE
 from refimpl.transform import UNPIVOTED
 
 from . import batched, krylov
-from .runtime import THREADS, in_parallel, split
+from .runtime import THREADS, in_parallel, kernel, split
 
 LARGEST_SMALL_GAME = 64
+
+
+@cache
+def _fused(formula: Callable[..., Array]) -> Callable[..., Array]:
+    compiled = kernel()(formula)
+
+    def apply(*values: Any) -> Array:
+        shape = values[0].shape
+        # numba vectorises a flat loop, but NumPy is faster at broadcasting.
+        if values[0].size < 512 or any(value.size > 1 and value.shape != shape for value in values):
+            return formula(*values)
+        return compiled(*(value.ravel() if value.size > 1 else value.flat[0] for value in values)).reshape(shape)
+
+    return apply
 
 
 class NumbaBackend(Backend):
@@ -43,7 +60,7 @@ class NumbaBackend(Backend):
         cuts = [lo for lo, _ in split(matrix.nnz, matrix.nnz, most=THREADS if by_rows else 4)]
         edges = [0, *np.searchsorted(matrix.indptr, np.array(cuts[1:], matrix.indptr.dtype)), len(starts) - 1]
         parts = [
-            (starts, indices, matrix.data, int(lo), int(hi)) for lo, hi in zip(edges, edges[1:], strict=False)
+            (starts, indices, matrix.data, int(lo), int(hi)) for lo, hi in pairwise(edges)
         ]
 
         def gather(rows: Array, out: Array, scale: float) -> Scalar:
@@ -58,6 +75,9 @@ class NumbaBackend(Backend):
             return krylov.collect(out.reshape(-1), spare, float(scale))
 
         return gather if by_rows else scatter
+
+    def fuse(self, formula: Callable[..., Array]) -> Callable[..., Array]:
+        return _fused(formula)
 
     def squared_norm(self, values: Array) -> Scalar:
         return krylov.squared_norm(values.ravel())

@@ -1,100 +1,118 @@
-"""Restarted GMRES (Saad and Schultz), for any matrix: it also serves Jacobians that are not skew."""
+"""Restarted GMRES (Saad and Schultz) for (I + hB) m = r. B need not be skew, so it also serves Jacobians.
 
-import math
+Each row of r is a problem of its own. The Krylov space of B does not depend on h, so a second solve with
+another h costs no further products.
+"""
+
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg
 
-from ..arrays import EPS, Array, norm, to_host
+from ..arrays import EPS, FLOAT64, Array, row_norms, to_host
 from ..backend import Backend
 from .refinement import Budget
 
 DEFAULT_RESTART = 64
 
 
-def gmres(
-    multiply: Callable[[Array], Array],
-    r: Array,
-    target: float,
-    budget: Budget,
-    restart: int,
-    backend: Backend,
-) -> tuple[Array, float]:
-    """m with ‖r − multiply(m)‖ ≤ ``target``, or the last iterate; and the norm of that residual."""
-    xp = backend.xp
-    m, residual, size = xp.zeros_like(r), r, norm(r)
-    basis = xp.empty((min(restart, r.size, max(int(budget.left), 0)) + 1, r.size), r.dtype)
-    while size > target and budget.left >= 1:
-        basis[0] = residual.ravel() / size
-        steps = min(len(basis) - 1, int(budget.left))
-        y, left = _cycle(lambda v: multiply(v.reshape(r.shape)), basis, steps, target / size, budget, backend)
-        m += backend.matmul(xp.asarray(size * y, r.dtype)[None], basis[: len(y)]).reshape(r.shape)
-        if size * left <= target or budget.left < 2 or not left < 1:
-            return m, size * left
-        residual = r - multiply(m)
+def _normalized(w: Array, squared_length: Array, tiny: Array) -> Array:
+    return w / np.maximum(np.sqrt(squared_length), tiny)
+
+
+class Arnoldi:
+    """An orthonormal basis V of span(r, Br, B²r, …), and the Hessenberg H with B V[:j] = V[:j + 1] H.
+
+    Classical Gram-Schmidt keeps a long basis orthogonal only with two ``passes``.
+    """
+
+    def __init__(
+        self, multiply: Callable[[Array], Array], r: Array, most: int, backend: Backend, passes: int = 2
+    ) -> None:
+        self.multiply, self.r, self.backend, self.passes = multiply, r, backend, passes
+        self.most, self.r_norm = min(most, r.shape[1]), row_norms(r)
+        self.basis = backend.xp.empty((min(self.most, 32) + 1, *r.shape), r.dtype)
+        self.start(r, self.r_norm)
+
+    def start(self, residual: Array, length: np.ndarray) -> None:
+        self.restarted, self.length, self.size = residual is not self.r, length, 0
+        self.H = np.zeros((len(residual), len(self.basis), len(self.basis) - 1))
+        divisor = self.backend.column(np.where(length > 0, length, 1), residual.dtype)
+        self.backend.xp.divide(residual, divisor, out=self.basis[0])
+
+    def extend(self, steps: int) -> None:
+        """Add vectors. Their columns of H reach the host together, at the end."""
+        backend, xp, first = self.backend, self.backend.xp, self.size
+        while first + steps >= len(self.basis):
+            more = min(len(self.basis), self.most + 1 - len(self.basis))
+            self.basis = xp.concatenate([self.basis, xp.empty((more, *self.r.shape), self.r.dtype)])
+            self.H = np.pad(self.H, ((0, 0), (0, more), (0, more)))
+        columns = xp.zeros((steps, first + steps + 1, len(self.r)), self.r.dtype)
+        tiny = np.finfo(self.r.dtype).tiny
+        for j, column in enumerate(columns, first + 1):
+            w, known = self.multiply(self.basis[j - 1]), self.basis[:j]
+            for _ in range(self.passes):
+                overlaps = backend.overlaps(known, w)
+                w = backend.less_combination(w, overlaps, known)
+                column[:j] += overlaps
+            column[j] = backend.overlaps(w[None], w)[0]
+            self.basis[j] = backend.fuse(_normalized)(w, column[j, :, None], tiny)
+        self.size += steps
+        new = np.arange(first, self.size)
+        self.H[:, : self.size + 1, new] = to_host(columns).T
+        self.H[:, new + 1, new] **= 0.5
+
+    @property
+    def norm(self) -> np.ndarray:
+        """‖B‖₂ from below."""
+        return np.sqrt((self.H[:, : self.size + 1, : self.size] ** 2).sum(axis=1).max(axis=1, initial=0))
+
+    def grow(self, h: np.ndarray, target: np.ndarray, budget: Budget) -> None:
+        """Extend until the least residual is down to ``target``, or the cycle or the budget ends.
+
+        That residual is length/‖z‖, where z₀ = 1 and zᵀ(I + hH) = 0.
+        """
+        z = np.ones((len(h), self.most + 1))
+        for j in range(self.most):
+            if not (self.length > target * np.sqrt((z[:, : j + 1] ** 2).sum(axis=1))).any():
+                return
+            if j == self.size:
+                steps = int(min(self.backend.check_every, self.most - j, budget.left))
+                if steps < 1:
+                    return
+                self.extend(steps)
+                budget.spend(steps)
+            column = self.H[:, : j + 2, j]
+            z[:, j + 1] = -(z[:, j] / h + (z[:, : j + 1] * column[:, :-1]).sum(axis=1)) / column[:, -1]
+
+    def best(self, h: np.ndarray) -> tuple[Array, np.ndarray]:
+        """The vector of the space with the least residual, and the norm of that residual."""
+        j, xp = self.size, self.backend.xp
+        shifted = np.eye(j + 1, j) + h[:, None, None] * self.H[:, : j + 1, :j]
+        finite = np.isfinite(shifted).all(axis=(1, 2))
+        shifted[~finite] = 0
+        U, sigma, Vt = np.linalg.svd(shifted)
+        usable = sigma > EPS[FLOAT64] ** 2 * sigma[:, :1]
+        y = (np.where(usable, U[:, :1, :j][:, 0] / sigma, 0)[:, None] @ Vt)[:, 0]
+        left = np.sqrt(U[:, 0, j] ** 2 + (~usable * U[:, 0, :j] ** 2).sum(axis=1))
+        weights = xp.asarray(np.ascontiguousarray(-y.T * self.length, self.r.dtype))
+        m = self.backend.less_combination(None, weights, self.basis[:j])
+        return m, np.where(finite, left * self.length, np.nan)
+
+
+def gmres(space: Arnoldi, h: np.ndarray, target: np.ndarray, budget: Budget) -> tuple[Array, np.ndarray]:
+    """m with a residual of norm ``target`` in each row, or the last iterate; and the norms reached."""
+    if space.restarted:
+        space.start(space.r, space.r_norm)
+    m = None
+    while True:
+        space.grow(h, target, budget)
+        correction, left = space.best(h)
+        m = correction if m is None else m + correction
+        if budget.left < 2 or not ((left > target) & (left < space.length)).any():
+            return m, left
+        residual = space.r - m - space.backend.column(h, m.dtype) * space.multiply(m)
         budget.spend(1)
-        before, size = size, norm(residual)
-        if not size < before:
-            break
-    return m, size
-
-
-def _cycle(
-    multiply: Callable[[Array], Array],
-    basis: Array,
-    steps: int,
-    target: float,
-    budget: Budget,
-    backend: Backend,
-) -> tuple[np.ndarray, float]:
-    """Arnoldi's process from basis[0]: the best coefficients, and the share of the residual they leave."""
-    xp = backend.xp
-    columns = xp.zeros((steps, steps + 1), basis.dtype)
-    problem = _LeastSquares(steps, EPS[basis.dtype])
-    for j in range(steps):
-        w = multiply(basis[j]).reshape(1, -1)
-        budget.spend(1)
-        # Classical Gram-Schmidt keeps the basis orthogonal only when done twice.
-        for _ in range(2):
-            overlap = backend.matmul(w, basis[: j + 1].T)
-            w = w - backend.matmul(overlap, basis[: j + 1])
-            columns[j, : j + 1] += overlap[0]
-        columns[j, j + 1] = length = xp.sqrt(backend.squared_norm(w))
-        xp.divide(w[0], xp.maximum(length, np.finfo(basis.dtype).tiny), out=basis[j + 1], casting="same_kind")
-        if (j + 1) % backend.check_every == 0 or j + 1 == steps:
-            for column in to_host(columns[problem.size : j + 1]).tolist():
-                if not problem.add(column) or abs(problem.g[-1]) <= target:
-                    return problem.solution()
-    return problem.solution()
-
-
-class _LeastSquares:
-    """min ‖e₀ − Hy‖ for a Hessenberg H that grows by columns, kept triangular by Givens rotations."""
-
-    def __init__(self, steps: int, eps: float) -> None:
-        self.R, self.g, self.size, self.eps = np.zeros((steps, steps)), [1.0], 0, eps
-        self.rotations: list[tuple[float, float]] = []
-
-    def add(self, column: list[float]) -> bool:
-        """Take in a column. False means that the Krylov space is exhausted."""
-        j = self.size
-        for i, (cos, sin) in enumerate(self.rotations):
-            column[i], column[i + 1] = (
-                cos * column[i] + sin * column[i + 1],
-                cos * column[i + 1] - sin * column[i],
-            )
-        pivot = math.hypot(column[j], column[j + 1])
-        if not 0 < pivot < math.inf:
-            return False
-        cos, sin = column[j] / pivot, column[j + 1] / pivot
-        self.rotations.append((cos, sin))
-        self.R[: j + 1, j], self.g[j:] = [*column[:j], pivot], [cos * self.g[j], -sin * self.g[j]]
-        self.size += 1
-        return column[j + 1] > self.eps * math.hypot(*column)
-
-    def solution(self) -> tuple[np.ndarray, float]:
-        if not self.size:
-            return np.zeros(1), 1.0
-        R = self.R[: self.size, : self.size]
-        return scipy.linalg.solve_triangular(R, self.g[:-1], check_finite=False), abs(self.g[-1])
+        left = row_norms(residual)
+        if not ((left > target) & (left < space.length)).any():
+            return m, left
+        space.start(residual, left)

@@ -11,7 +11,7 @@ from ..arrays import EPS, FLOAT32, FLOAT64, Array, norm, power_of_two
 from ..backend import Solve
 from ..operators import DENSE_LIMIT, Operator
 from . import direct, recurrence
-from .gmres import DEFAULT_RESTART, gmres
+from .gmres import DEFAULT_RESTART, Arnoldi, gmres
 from .refinement import Budget, Equation, Stalled, refine, to_rounding, to_tolerance
 
 ITERATIVE = ("fixed_point", "chebyshev", "gmres", "minres")
@@ -103,9 +103,9 @@ class Iterative:
         if self.name == "fixed_point":
             return recurrence.iterate(operator, h, r, target, budget, 1.0)
         if self.name == "gmres":
-            return gmres(
-                lambda v: v + operator.apply(v, h), r, target, budget, self.restart, operator.backend
-            )[0]
+            # The rows of a stack are solved apart, and share the target equally.
+            space = Arnoldi(lambda v: operator.apply(v, h), r, self.restart, operator.backend)
+            return gmres(space, np.ones(len(r)), np.full(len(r), target / math.sqrt(len(r))), budget)[0]
         reach = min(1.03 * operator.norm, operator.size.bound)
         if self.max_calls is None and recurrence.iterations(h * reach, self.rtol) > MOST_CALLS:
             raise Stalled(f"it would need more than {MOST_CALLS:,} operator calls")
@@ -182,12 +182,11 @@ def plan(
     planes: list[Method] = [None] if fits_dense(operator) else []
     if solver == "auto" and operator.matrix_free:
         return [minres] if max_calls else [minres, *planes]
-    factored: list[Method] = [*factorisations(operator, h, dtype), *planes]
-    if not planes and factored:
+    direct_methods = list(factorisations(operator, h, dtype))
+    factored: list[Method] = [*direct_methods, *planes]
+    if direct_methods and not planes:
         # With nothing to fall back on, an answer with an honest bound is better than none.
-        last = factored[-1]
-        assert last is not None
-        last.keep_norm = False
+        direct_methods[-1].keep_norm = False
     if solver == "auto" and operator.sparse and operator.n > 200:
         calls = recurrence.iterations(h * operator.size.bound, rtol) / (1 if operator.skew else 2)
         cost = factoring_costs(operator, calls)
