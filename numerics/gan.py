@@ -19,6 +19,8 @@ from refimpl.backend import Backend, resolve
 from .mlp import MLP, Layers, part
 from .model import Minibatch
 
+_WATCHED = 32
+
 
 def _sigmoid(z: Array, half: Array) -> Array:
     return half + half * np.tanh(half * z)
@@ -104,6 +106,15 @@ class GANBatch(Minibatch["_Point"]):
         both = xp.stack([generator, xp.logaddexp(0, -real) + xp.logaddexp(0, fake)], axis=1)
         return both.mean(axis=2).reshape(*x.shape[:-1], 2)
 
+    def outputs(self, x: Array) -> Array:
+        """The logits of the first few real and fake examples, for step control."""
+        model, count, rows = self.model, min(_WATCHED, self.real.shape[1]), self.rows(x)
+        if point := self.cached(x):
+            return point.logits.reshape(len(rows), 2, -1)[:, :, :count].reshape(*x.shape[:-1], -1)
+        fake = model.output(model.generator.forward(rows[:, : model.first], self.noise[:, :count])[1])
+        both = model.backend.xp.concatenate([self.real[:, :count], fake], axis=1)
+        return model.discriminator.forward(rows[:, model.first :], both)[1].reshape(*x.shape[:-1], -1)
+
     def jvp(self, x: Array, v: Array) -> Array:
         """The whole Jacobian."""
         return self.at(x).whole(self.rows(v)).reshape(x.shape)
@@ -186,13 +197,13 @@ class _Point:
         dy = self._squashed(self.G.push(None, v_G)[-1])
         # The moves of the logits, by the player who causes them.
         by_D = (self.D if curvature else D).push(None, v_D)[-1]
+        flat = (-1, dy.shape[2])
+        by_G = self.backend.overlaps(dy.reshape(flat)[None], self.q.reshape(flat)).reshape(len(dy), -1, 1)
         if not coupling:
-            by_G = (dy * self.q).sum(axis=2, keepdims=True)
             self.D.gradient(out_D, self.U, second * by_D)
             top = second[:, fake] * by_G * self.q
         else:
             # The weight w_D goes in at the start, since a push is linear in each example.
-            by_G = (dy * self.q).sum(axis=2, keepdims=True)
             moves = D.push(self.w_D[:, fake] * dy)
             weight, weight_G = second[:, fake] * by_G, second_G * by_D[:, -self.count :]
             if curvature:

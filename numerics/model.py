@@ -37,5 +37,8 @@ class Minibatch(Generic[Point]):
         self._visited = x, self.forward(self.rows(x))
         return self._visited[1]
 
+    def cached(self, x: Array) -> Point | None:
+        return self._visited[1] if self._visited is not None and self._visited[0] is x else None
+
     def at(self, x: Array) -> Point:
-        return self._visited[1] if self._visited is not None and self._visited[0] is x else self.visit(x)
+        return self.cached(x) or self.visit(x)

@@ -25,6 +25,7 @@ _HOMES = {
     "Midpoint": "midpoint",
     "NonFiniteError": "errors",
     "baselines": "baselines",
+    "derivatives": "derivatives",
     "testing": "testing",
     "NoEquilibriumError": "errors",
     "Stepper": "stepping",

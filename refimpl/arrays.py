@@ -52,7 +52,10 @@ def row_norms(rows: Array) -> np.ndarray:
     """The 2-norm of each row, on the host in float64, safe from overflow and underflow."""
     xp = namespace(rows)
     rows = rows.astype(FLOAT64, copy=False)
-    squares = np.einsum("ij,ij->i", rows, rows) if xp is np else (rows * rows).sum(axis=1).get()
+    if xp is np:
+        squares = np.einsum("ij,ij->i", rows, rows)
+    else:  # A sum along an axis gets only one block of threads for each row.
+        squares = (rows * rows).sum(axis=1 if len(rows) > 1 else None).get().reshape(-1)
     if squares.min() > 1e-280 and squares.max() < 1e280:
         return np.sqrt(squares)
     with np.errstate(all="ignore"):

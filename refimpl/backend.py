@@ -1,6 +1,7 @@
 """What a backend provides. The NumPy backend is the base class, and others replace its hot kernels."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -9,7 +10,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from . import decompositions
-from .arrays import FLOAT32, FLOAT64, Array, is_sparse, on_device, to_host
+from .arrays import FLOAT32, FLOAT64, Array, is_sparse, on_device, row_norms, to_host
 from .matrixfree import MatrixFree
 
 Scalar: TypeAlias = Any
@@ -41,6 +42,8 @@ class Backend:
     xp: ModuleType = np
     check_every = 1
     """How many Krylov iterations run between two looks at the residual."""
+    product_speed = 1
+    """About how many times faster than the host it multiplies by a sparse matrix."""
 
     def asarray(self, value: Any) -> Any:
         """An array, sparse matrix or operator, in this backend's memory."""
@@ -108,6 +111,14 @@ class Backend:
         """For a basis (j, k, n) and rows (k, n), the inner products (j, k)."""
         return np.matmul(basis.swapaxes(0, 1), w[:, :, None])[:, :, 0].T
 
+    def norms(self, *stacks: Array) -> np.ndarray:
+        """The row norms of several arrays (k, n), summed in their own precision and fetched together."""
+        parts = [self.overlaps(rows[None], rows) for rows in stacks]
+        squares = to_host(parts[0] if len(parts) == 1 else self.xp.concatenate(parts))
+        if np.finfo(squares.dtype).tiny ** 0.7 < squares.min() and squares.max() < np.inf:
+            return np.sqrt(squares, dtype=FLOAT64)
+        return np.array([row_norms(rows) for rows in stacks])
+
     def less_combination(self, w: Array | None, weights: Array, basis: Array) -> Array:
         """w − Σⱼ weights[j, :, None]·basis[j], as a new array. None stands for zero."""
         total = np.matmul(-weights.T[:, None], basis.swapaxes(0, 1))[:, 0]
@@ -145,19 +156,14 @@ class Backend:
 
     def inverse(self, stack: Array) -> Array:
         """The inverse of each matrix of a stack, by LU with partial pivoting. Singular ones give NaN."""
-        if stack.shape[-1] > 128:
-            identity = np.eye(stack.shape[-1], dtype=stack.dtype)
-            return np.stack([self._inverse_or_nan(M, identity) for M in stack])
-        try:
-            return np.linalg.inv(stack)
-        except np.linalg.LinAlgError:
-            return np.stack([self._inverse_or_nan(M, np.eye(len(M), dtype=M.dtype)) for M in stack])
-
-    def _inverse_or_nan(self, M: Array, identity: Array) -> Array:
-        try:
-            return self.lu(M)(identity).T
-        except np.linalg.LinAlgError:
-            return identity * np.nan
+        if stack.shape[-1] <= 128:
+            with suppress(np.linalg.LinAlgError):
+                return self.xp.linalg.inv(stack)
+        inverses = self.xp.full_like(stack, np.nan)
+        for i, M in enumerate(stack):
+            with suppress(np.linalg.LinAlgError):
+                inverses[i] = self.lu(M)(self.xp.eye(len(M), dtype=M.dtype)).T
+        return inverses
 
     def lu(self, M: Array) -> Solve:
         getrf, getrs = lapack.get_lapack_funcs(("getrf", "getrs"), dtype=M.dtype)

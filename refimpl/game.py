@@ -1,5 +1,7 @@
 """A zero-sum game, checked once so that the algorithms can trust it."""
 
+import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -68,7 +70,7 @@ class Game:
             self.matrix = MatrixFree.wrap(given, name)
             largest = probe(self.matrix, name, skew)
         elif is_sparse(given):
-            csr = _canonical_csr(given, name, copy=not skew)
+            csr = _canonical_csr(given, name, own=not skew)
             self.matrix = inputs.sparse_skew_part(csr) if skew else csr
             largest = inputs.finite_peak(self.matrix.data, name)
         else:
@@ -101,6 +103,16 @@ class Game:
         F = self.operator(backend).apply(rows, self.size.unit) + backend.asarray(self.c)
         return F.reshape(x.shape).astype(np.result_type(self.dtype, x.dtype), copy=False)
 
+    def homogeneous(self, sign: int = 1) -> "Game":
+        """The game of sign·G with c = 0."""
+        game = copy.copy(self)
+        if sign < 0:
+            matrix = self.matrix
+            game.matrix = replace(matrix, factor=-matrix.factor) if isinstance(matrix, MatrixFree) else -matrix
+        game.__dict__.pop("c", None)
+        game.offset, game._operators = None, {}
+        return game
+
     def toarray(self) -> np.ndarray:
         """G as a dense NumPy array."""
         operator = self.operator(resolve(None, self))
@@ -118,7 +130,7 @@ class Game:
         return f"Game(n={self.n}, players={self.players}, dtype={self.dtype})"
 
 
-def _canonical_csr(given: Any, name: str, copy: bool) -> Any:
+def _canonical_csr(given: Any, name: str, own: bool) -> Any:
     """CSR with float entries, sorted and without duplicates. The caller's matrix is never changed."""
     dtype = inputs.working_dtype(given.dtype, name)
     csr = (given if given.dtype == dtype else given.astype(dtype)).tocsr()
@@ -127,7 +139,7 @@ def _canonical_csr(given: Any, name: str, copy: bool) -> Any:
         csr = type(csr)((csr.data, csr.indices, csr.indptr), shape=csr.shape)
         # The kernels index without bounds checks.
         csr.check_format(full_check=True)
-    if copy or not csr.has_canonical_format:
+    if own or not csr.has_canonical_format:
         csr = csr.copy()
         csr.sum_duplicates()
     return csr

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import inputs
-from .arrays import EPS, FLOAT64, Array, is_sparse, row_norms, to_host
+from .arrays import EPS, FLOAT64, Array, row_norms, to_host
 from .backend import resolve
 from .game import Game
 from .optimizer import Evaluator, Field, Product, require_finite
@@ -49,7 +49,8 @@ class Jacobian:
     scale: Array | None
     jvp: Product | None
     cross: Any
-    curvature: Any
+    curvature: Product | None
+    factor: Any
     rtol: float
     truncate: int | None
     budget: Budget
@@ -60,16 +61,15 @@ class Jacobian:
             self.cross = self._matrices(self.cross, "cross")
             if sum(self.cross.shape[1:]) != n:
                 raise ValueError(f"cross has shape {self.cross.shape[1:]}, which does not add up to {n} parameters.")
-        if self.curvature is not None and not callable(self.curvature):
-            self.curvature = self._matrices(self.curvature, "curvature")
-            if self.curvature.shape[2] != n:
-                raise ValueError(f"curvature has {self.curvature.shape[2]} columns, but x has {n} parameters.")
+        if self.factor is not None:
+            self.factor = self._matrices(self.factor, "factor")
+            if self.factor.shape[2] != n:
+                raise ValueError(f"factor has {self.factor.shape[2]} columns, but x has {n} parameters.")
         self.xp = backend.xp
 
     def _matrices(self, given: Any, name: str) -> Array:
         calls = self.calls
-        if is_sparse(given) or callable(given):
-            raise TypeError(f"{name} must be a dense array. Pass other forms as products, through jvp.")
+        given = given(calls.point(calls.rows)) if callable(given) else given
         array = calls.backend.asarray(inputs.real_array(given, name)).astype(calls.dtype, copy=False)
         if array.ndim != len(calls.shape) + 1 or array.shape[:-2] != calls.shape[:-1]:
             raise ValueError(f"{name} has shape {array.shape}, but must be one matrix for each problem.")
@@ -81,20 +81,18 @@ class Jacobian:
         return rows if self.scale is None else self.scale * rows
 
     def solver(self, at: Array, f: Array) -> "Krylov | CrossBlock | SampleSpace":
-        if self.jvp is None and self.curvature is None:
-            return CrossBlock(self, f)
-        if self.jvp is None and self.cross is None and not callable(self.curvature):
-            return SampleSpace(self, f)
-        return Krylov(self, at, f)
+        if self.jvp or self.curvature or (self.cross is not None and self.factor is not None):
+            return Krylov(self, at, f)
+        return CrossBlock(self, f) if self.factor is None else SampleSpace(self, f)
 
     def multiply(self, at: Array, rows: Array) -> Array:
         calls, product, parts = self.calls, self.calls.backend.product, []
         v = rows.copy() if self.scale is None else self.scale * rows
         for name, part in (("jvp(x, v)", self.jvp), ("curvature(x, v)", self.curvature)):
-            if callable(part):
+            if part is not None:
                 parts.append(calls.returned(part(calls.point(at), v.reshape(calls.shape)), name))
-        if self.curvature is not None and not callable(self.curvature):
-            parts.append(product(product(v[:, None], self.curvature.swapaxes(1, 2)), self.curvature)[:, 0])
+        if self.factor is not None:
+            parts.append(product(product(v[:, None], self.factor.swapaxes(1, 2)), self.factor)[:, 0])
         if self.cross is not None:
             A, p = self.cross, self.cross.shape[1]
             halves = product(v[:, None, p:], A.swapaxes(1, 2)), -product(v[:, None, :p], A)
@@ -111,7 +109,7 @@ class Krylov:
         self.space = Arnoldi(lambda v: jacobian.multiply(at, v), f, most, jacobian.calls.backend, passes)
         self.space.extend(self.space.most if truncate else 1)
         jacobian.budget.spend(self.space.size)
-        self.norm = self.space.norm
+        self.norm, self.f_norm = self.space.norm, self.space.r_norm
 
     def solve(self, h: np.ndarray) -> Solution:
         space, jacobian = self.space, self.jacobian
@@ -131,7 +129,7 @@ class CrossBlock:
         A, scale, self.jacobian, self.f = jacobian.cross, jacobian.scale, jacobian, f
         if scale is not None:
             A = scale[:, : A.shape[1], None] * A * scale[:, None, A.shape[1] :]
-        self.games = [Game.bilinear(matrix) for matrix in A]
+        self.games, self.f_norm = [Game.bilinear(matrix) for matrix in A], row_norms(f)
 
     def solve(self, h: np.ndarray) -> Solution:
         backend = self.jacobian.calls.backend
@@ -149,12 +147,12 @@ class SampleSpace:
     """B = KᵀK with few rows in K, so y = f − Kᵀw with (I/h + KKᵀ) w = Kf. It runs in float64."""
 
     def __init__(self, jacobian: Jacobian, f: Array) -> None:
-        K, self.jacobian, self.f = jacobian.curvature.astype(FLOAT64, copy=False), jacobian, f
+        K, self.jacobian, self.f = jacobian.factor.astype(FLOAT64, copy=False), jacobian, f
         self.K = K if jacobian.scale is None else K * jacobian.scale[:, None]
         product = jacobian.calls.backend.product
         self.gram = product(self.K, self.K.swapaxes(1, 2))
         self.image = product(self.K, f.astype(FLOAT64, copy=False)[:, :, None])
-        self.norm = to_host(self.gram.trace(axis1=1, axis2=2))
+        self.norm, self.f_norm = to_host(self.gram.trace(axis1=1, axis2=2)), row_norms(f)
 
     def solve(self, h: np.ndarray) -> Solution:
         xp, backend = self.jacobian.xp, self.jacobian.calls.backend

@@ -68,7 +68,7 @@ def divided(matrix: Any, unit: float) -> Any:
     if unit == 1:
         return matrix
     if isinstance(matrix, MatrixFree):
-        return replace(matrix, factor=1 / unit)
+        return replace(matrix, factor=matrix.factor / unit)
     if is_sparse(matrix):
         return type(matrix)((divided(matrix.data, unit), matrix.indices, matrix.indptr), matrix.shape)
     return matrix / matrix.dtype.type(unit)

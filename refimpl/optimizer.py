@@ -47,10 +47,12 @@ class Evaluator:
         self.function, self.backend, self.shape, self.dtype = field, backend, x.shape, x.dtype
         self.field_calls = 0
         self.rows = x.reshape(-1, x.shape[-1])
-        self._last = (self.rows, x)
+        self._start, self._last = x, (self.rows, x)
 
     def point(self, rows: Array) -> Array:
         """Rows in the user's shape. The same rows give the same object, so that a model can reuse its work."""
+        if rows is self.rows:
+            return self._start
         if rows is not self._last[0]:
             self._last = (rows, rows.reshape(self.shape))
         return self._last[1]

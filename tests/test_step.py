@@ -149,8 +149,6 @@ def test_a_large_sparse_game_stays_sparse(backend, two_players, eta):
     A = sp.diags([1.0, -0.7], [0, 1], shape=(n, n + two_players), format="csr")
     game = Game.bilinear(A) if two_players else Game(A - A.T)
     x = np.random.default_rng(0).standard_normal(game.n)
-    if backend == "cupy" and eta > 100:
-        eta = 1e3
     result = step(game, x, eta, backend=backend)
     residual = size(to_host(result.x) - x + eta * game.field(to_host(result.midpoint)))
     assert residual <= result.error_bound <= max(2e-10, 1e-14 * eta) * size(x)

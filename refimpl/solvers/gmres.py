@@ -29,7 +29,7 @@ class Arnoldi:
         self, multiply: Callable[[Array], Array], r: Array, most: int, backend: Backend, passes: int = 2
     ) -> None:
         self.multiply, self.r, self.backend, self.passes = multiply, r, backend, passes
-        self.most, self.r_norm = min(most, r.shape[1]), row_norms(r)
+        self.most, self.r_norm = min(most, r.shape[1]), backend.norms(r)[0]
         self.basis = backend.xp.empty((min(self.most, 32) + 1, *r.shape), r.dtype)
         self.start(r, self.r_norm)
 

@@ -156,7 +156,8 @@ def factoring_costs(operator: Operator, unless_over: float) -> float:
     Ordering alone takes a few hundred, so it is not tried if ``unless_over`` is less.
     """
     nnz, n = operator.matrix.nnz, operator.n
-    product, setup = 10_000 + 2 * nnz + 3 * n, 300_000 + 150 * (nnz + n)  # nanoseconds
+    product = 10_000 + (2 * nnz + 3 * n) / operator.backend.product_speed  # Nanoseconds.
+    setup = 300_000 + 150 * (nnz + n)
     if setup / product > unless_over:
         return math.inf
     small = float(min(operator.p, operator.q))
@@ -189,7 +190,6 @@ def plan(
         direct_methods[-1].keep_norm = False
     if solver == "auto" and operator.sparse and operator.n > 200:
         calls = recurrence.iterations(h * operator.size.bound, rtol) / (1 if operator.skew else 2)
-        cost = factoring_costs(operator, calls)
-        if calls < cost or operator.xp is not np:
+        if calls < factoring_costs(operator, calls):
             return [minres] if max_calls else [minres, *(factored if calls < 1e4 and planes else planes)]
     return factored or [None]

@@ -10,7 +10,7 @@ import numpy as np
 
 from numerics.mlp import MLP
 from refimpl.arrays import Array
-from refimpl.backend import NUMPY, Backend, resolve
+from refimpl.backend import NUMPY, Backend
 from refimpl.baselines import Adam
 
 MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"
@@ -89,7 +89,7 @@ class Classifier:
 
 
 @cache
-def classifier(data: Path | None, seed: int = 0, steps: int = 1500) -> Classifier:
+def classifier(data: Path | None, seed: int = 0, quick: bool = False) -> Classifier:
     """A 784-256-128-10 perceptron, trained by Adam on the training digits."""
     digits, network, rng = load(data)[0], MLP((784, 256, 128, 10), NUMPY), np.random.default_rng(seed)
 
@@ -103,7 +103,7 @@ def classifier(data: Path | None, seed: int = 0, steps: int = 1500) -> Classifie
         record.gradient(network.layers(out[None]), record.pull(error / 128), None)
         return out
 
-    x, optimizer = network.initial(rng).astype(np.float32), Adam(2e-3, average="recent", backend=resolve("numpy"))
-    for _ in range(steps):
+    x, optimizer = network.initial(rng).astype(np.float32), Adam(2e-3, average="recent")
+    for _ in range(20 if quick else 1500):
         x = optimizer.step(x, gradient)
     return Classifier(network, optimizer.average)

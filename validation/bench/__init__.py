@@ -1,0 +1,1 @@
+"""Each public call timed beside what a user would pick instead."""
