@@ -80,7 +80,10 @@ class Attempt:
         return trial._replace(following=following, error=trial.error + np.where(affine, 0, error))
 
     def by_outputs(self, outputs: Callable[[Array], Array]) -> Callable[[np.ndarray], Trial]:
-        """The error is how much the outputs' change over the second half of the step differs from the first."""
+        """The error is the RMS by which the outputs miss their linear prediction, in their own units.
+
+        A second difference gives it: for a quadratic, the miss is twice o(1) − 2·o(½) + o(0).
+        """
         backend = self.calls.backend
 
         def observe(rows: Array) -> Array:
@@ -92,8 +95,9 @@ class Attempt:
         def attempt(h: np.ndarray) -> Trial:
             trial = self.unchecked(h)
             half = observe((self.x + trial.midpoint) / 2 if self.restart else trial.midpoint)
-            size, change, miss = self.norms(start, half - start, observe(trial.following) - half - (half - start))
-            error = np.where(miss <= 64 * EPS[start.dtype] * (size + change), 0, miss / change / self.tolerance)
+            bend = observe(trial.following) - half - (half - start)
+            size, miss = 2 * self.norms(half, bend) / start.shape[1] ** 0.5
+            error = np.where(miss < 64 * EPS[start.dtype] * size, 0, miss / self.tolerance)
             return trial._replace(error=trial.error + error)
 
         return attempt

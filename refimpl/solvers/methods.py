@@ -189,7 +189,11 @@ def plan(
         # With nothing to fall back on, an answer with an honest bound is better than none.
         direct_methods[-1].keep_norm = False
     if solver == "auto" and operator.sparse and operator.n > 200:
-        calls = recurrence.iterations(h * operator.size.bound, rtol) / (1 if operator.skew else 2)
-        if calls < factoring_costs(operator, calls):
+        share = 1 if operator.skew else 0.5
+        calls = share * recurrence.iterations(h * operator.size.bound, rtol)
+        if calls > 1000:
+            calls = share * recurrence.iterations(h * operator.norm, rtol)
+        # A large game keeps to a few vectors of memory unless a factorisation may save much time.
+        if calls < factoring_costs(operator, calls / (20 if operator.n > 100_000 else 1)):
             return [minres] if max_calls else [minres, *(factored if calls < 1e4 and planes else planes)]
     return factored or [None]

@@ -1,0 +1,166 @@
+import multiprocessing
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from helpers import G3, J, distance, size, skew
+
+import refimpl
+from refimpl import Game, Stepper, advance, cayley, skew_schur, solve, step
+from refimpl.arrays import on_device, to_host
+from refimpl.backend import resolve
+
+ROOT = Path(__file__).parents[1]
+
+
+def banded(n):
+    return sp.diags([1.0, -0.7, 0.2], [0, 1, -40], shape=(n, n + 3), format="csr")
+
+
+def work(backend):
+    """Enough of each kernel to start its threads."""
+    R = cayley(np.tile(skew(6), (30_000, 1, 1)), 2, backend=backend)
+    x = step(Game.bilinear(banded(100_000)), np.ones(200_003), 1, solver="minres", backend=backend).x
+    return float(R.sum()), float(x.sum())
+
+
+def test_threads_get_the_same_bits(backend):
+    stepper = Stepper(Game(skew(80)), 5, backend=backend)
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(work, [backend] * 6))) == 1
+        assert len(set(pool.map(lambda x: float(stepper(x).x.sum()), np.ones((200, 80))))) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_works_after_its_parent_did(backend):
+    expected = work(backend)
+    # CUDA itself does not survive a fork.
+    with multiprocessing.get_context("spawn" if backend == "cupy" else "fork").Pool(1) as pool:
+        assert pool.apply_async(work, [backend]).get(120) == expected
+
+
+def test_numba_runs_where_no_cache_can_be_written(backend, tmp_path):
+    if backend != "numba":
+        pytest.skip("only numba writes beside its source")
+    for package in ("refimpl", "numerics"):
+        shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
+    # A file in the place of each cache folder stops even the superuser.
+    for blocker in ("numerics/numba_backend/__pycache__", "home"):
+        (tmp_path / blocker).touch()
+    env = {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": str(tmp_path / "home"), "PYTHONPATH": str(tmp_path)}
+    code = "from refimpl import *; print(step(Game([[0, 1], [-1, 0]]), [1, 0], 1, solver='minres', backend='numba').x)"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=env, text=True) == "[0.6 0.8]\n"
+
+
+def test_a_backends_own_arrays_go_in_and_come_out(backend):
+    on = resolve(backend).asarray
+    for matrix in (on(G3), on(sp.csr_matrix(G3))):
+        for game in (Game(matrix), Game.bilinear(matrix, on(G3[0]), on(G3[1]))):
+            x = on(np.ones(game.n))
+            results = step(game, x, 1).x, Stepper(game, 1)(x).x, advance(game, x, 1, 1).x
+            assert distance(results[0], results[1]) + distance(results[0], results[2]) < 1e-13
+            for result in (*results, solve(game, x).x, skew_schur(game).Q, cayley(on(J), 1)):
+                assert on_device(result) == (backend == "cupy")
+
+
+@pytest.mark.parametrize("per_row", [1, 6, 12, 40, 300, "hub"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sparse_products_of_any_density(backend, per_row, dtype):
+    A = sp.random_array((3000, 2001), density=(3 if per_row == "hub" else per_row) / 2001, rng=0, dtype=dtype)
+    A = sp.vstack([A, np.ones((1, 2001), dtype)]) if per_row == "hub" else A
+    game, kernels = Game.bilinear(A), resolve(backend)
+    for count in (1, 3):
+        x = np.random.default_rng(0).standard_normal((count, game.n)).astype(dtype)
+        expected = 0.5 * np.hstack([x[:, A.shape[0] :] @ A.T, -x[:, : A.shape[0]] @ A])
+        out = kernels.xp.empty(x.shape, dtype)
+        squares = game.operator(kernels).multiply(kernels.asarray(x), out, 0.5)
+        assert distance(out, expected) <= 30 * np.finfo(dtype).eps * size(expected)
+        assert float(squares) == pytest.approx(size(expected) ** 2, rel=1e-5)
+
+
+def test_a_failed_factorisation_raises(backend):
+    kernels = resolve(backend)
+    with pytest.raises(np.linalg.LinAlgError):
+        kernels.lu(kernels.xp.ones((3, 3)))
+    with pytest.raises(np.linalg.LinAlgError):
+        kernels.gram_cholesky(kernels.xp.ones((4, 3)), 2.0**40)
+
+
+def peak_bytes(call, backend):
+    call()
+    if backend == "cupy":
+        from validation.bench.timing import peak_memory
+
+        return peak_memory(call, True)
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+@pytest.mark.parametrize("two_players", [False, True])
+def test_a_matrix_free_step_needs_a_few_vectors(backend, two_players):
+    A, on = banded(200_000), resolve(backend).asarray
+    game = Game.bilinear(A, np.ones(200_000)) if two_players else Game(A[:, :-3] - A[:, :-3].T, np.ones(200_000))
+    x = on(np.ones(game.n))
+    assert peak_bytes(lambda: step(game, x, 5, backend=backend), backend) <= 12 * x.nbytes
+
+
+@pytest.mark.parametrize(("n", "eta"), [(2, 1), (7, 1), (7, 1e6), (40, 1e6)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_batched_call_stays_within_twice_its_output(backend, n, eta, dtype):
+    G = resolve(backend).asarray(np.tile(skew(n).astype(dtype), (2_000_000 // n**2, 1, 1)))
+    assert peak_bytes(lambda: cayley(G, eta, backend=backend), backend) <= 2 * G.nbytes
+    assert distance(to_host(cayley(G, eta, backend=backend))[-1], cayley(G[0], eta)) < 1e-5 * eta
+
+
+def test_a_missing_backend_is_an_error_and_no_fallback():
+    code = "import sys, refimpl; sys.modules['numba'] = None; refimpl.cayley([[0]], 1, backend='numba')"
+    failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "Install the numba extra" in failed.stderr
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+@pytest.mark.parametrize(
+    ("file", "definitions"),
+    [
+        ("batched.cu", "typedef float T; constexpr int N = 5, WARPS = 4, STIFF = 1;"),
+        ("batched.cu", "typedef double T; constexpr int N = 32, WARPS = 4, STIFF = 0;"),
+        ("krylov.cu", "typedef double T; constexpr int LANES = 4;"),
+    ],
+)
+def test_the_cuda_kernels_compile(tmp_path, file, definitions):
+    (tmp_path / file).write_text(definitions + (ROOT / "numerics" / "cupy_backend" / file).read_text())
+    subprocess.run(["nvcc", "-cubin", "-o", "kernel.cubin", file], cwd=tmp_path, check=True)
+    assert (tmp_path / "kernel.cubin").stat().st_size
+
+
+def loaded_by(code):
+    report = f"{code}; import sys; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", report], text=True, env=os.environ).split())
+
+
+def test_imports_run_one_way():
+    for package, forbidden in (("refimpl", "numerics|validation"), ("numerics", "validation")):
+        for file in (ROOT / package).rglob("*.py"):
+            assert not re.search(rf"^\s*(from|import) ({forbidden})\b", file.read_text(), re.MULTILINE), file
+    optional = {"numba", "cupy", "autograd", "pytest", "matplotlib", "hypothesis", "numerics"}
+    assert not loaded_by("from refimpl import *") & optional
+    assert "numpy" not in loaded_by("import refimpl.cli")
+
+
+def test_the_oracle_imports_none_of_the_code_it_judges():
+    judged = ("stepping", "transform", "schur", "solvers", "table", "trajectory")
+    assert not loaded_by("import refimpl.oracle") & {f"refimpl.{name}" for name in judged}
+    assert all(find_spec(f"refimpl.{name}") for name in judged)
+    assert all(getattr(refimpl, name) for name in refimpl.__all__)
