@@ -14,7 +14,11 @@ from .arrays import EPS, Array
 from .linearization import Jacobian, Solution
 from .optimizer import moved
 
+REJECTION = 2
+"""A trial fails if its error is more than this many times the tolerance."""
+
 _NEWTON_ITERATIONS = 20
+_RESIDUAL = 0.3
 
 
 class Trial(NamedTuple):
@@ -82,7 +86,8 @@ class Attempt:
     def by_outputs(self, outputs: Callable[[Array], Array]) -> Callable[[np.ndarray], Trial]:
         """The error is the RMS by which the outputs miss their linear prediction, in their own units.
 
-        A second difference gives it: for a quadratic, the miss is twice o(1) − 2·o(½) + o(0).
+        A second difference gives it: for a quadratic, the miss is twice o(1) − 2·o(½) + o(0). If the
+        outputs hardly move at all, that is not worked out.
         """
         backend = self.calls.backend
 
@@ -90,15 +95,21 @@ class Attempt:
             values = backend.asarray(inputs.real_array(outputs(self.calls.point(rows)), "outputs(x)"))
             return values.reshape(len(rows), -1).copy()
 
-        start = self.calls.finite(observe(self.x), "outputs(x)")
+        start = observe(self.x)
+        unit = self.tolerance * start.shape[1] ** 0.5
 
         def attempt(h: np.ndarray) -> Trial:
             trial = self.unchecked(h)
-            half = observe((self.x + trial.midpoint) / 2 if self.restart else trial.midpoint)
-            bend = observe(trial.following) - half - (half - start)
-            size, miss = 2 * self.norms(half, bend) / start.shape[1] ** 0.5
-            error = np.where(miss < 64 * EPS[start.dtype] * size, 0, miss / self.tolerance)
-            return trial._replace(error=trial.error + error)
+            # A truncated solve that leaves most of its residual is short, but is no step of this method.
+            unsolved = np.where(trial.converged, trial.error, trial.residual / self.f_norm / _RESIDUAL + trial.error)
+            if (unsolved > REJECTION).any():
+                return trial._replace(error=unsolved)
+            change = observe(trial.following) - start
+            error = self.norms(change)[0] / unit
+            if not (error <= REJECTION).all():
+                half = observe((self.x + trial.midpoint) / 2 if self.restart else trial.midpoint)
+                error = np.minimum(error, self.norms(2 * change - 4 * (half - start))[0] / unit)
+            return trial._replace(error=np.maximum(error, unsolved))
 
         return attempt
 

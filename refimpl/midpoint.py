@@ -7,18 +7,33 @@ import numpy as np
 
 from . import inputs
 from .arrays import EPS, Array, row_norms, to_host
-from .control import Attempt, Trial
+from .control import REJECTION, Attempt, Trial
 from .errors import ConvergenceError
 from .linearization import Jacobian, SampleSpace, Solution, finite_differences
 from .optimizer import Evaluator, Optimizer, Product, State, blend_square, moved
 from .solvers.refinement import Budget
 
 _MOST_REJECTIONS = 60
-_METRIC_DECAY, _METRIC_EPS = 0.999, 1e-8
+_METRIC_EPS = 1e-8
 
 
 def _adam_scale(square: Array, eps: Array, one: Array) -> Array:
     return one / np.sqrt(np.sqrt(square) + eps)
+
+
+def _next_eta(taken: np.ndarray, planned: Any, ceiling: np.ndarray, error: np.ndarray, gently: bool) -> np.ndarray:
+    """The step size to try next, or inf for the ceiling.
+
+    A network's error is heavy-tailed, and alike at all step sizes below the one that breaks it. So
+    ``gently`` it creeps up and falls a little on a rejection, which settles at about one rejection in 25.
+    """
+    growth = np.minimum(error**-0.25, 2)
+    following = taken * growth
+    if gently:
+        tried = np.minimum(planned, ceiling)
+        fallen = np.where(planned < np.inf, np.maximum(taken, 0.9 * tried), taken)
+        following = np.where(taken < tried, fallen, np.where(error > 1e-3, 1.004 * taken, following))
+    return np.where((growth == 2) & (taken == ceiling), np.inf, following)
 
 
 class Midpoint(Optimizer):
@@ -40,7 +55,7 @@ class Midpoint(Optimizer):
         ``outputs(x)``, their outputs on some examples: the step then only has to keep those near linear.
     tolerance : the relative error of that prediction at which the control aims.
     newton : solve the full equation m = x − hM⁻¹F(m) by Newton-Krylov iteration.
-    metric : the positive diagonal of M, or "adam" for the running root mean square of the field.
+    metric : the positive diagonal of M, or "adam" for the field's running root mean square, with ``decay``.
     restart : go on from the midpoint, which makes it a proximal point step.
     truncate : stop GMRES after this many products, wherever it stands.
     rtol, max_calls : the tolerance and the budget of products of a solve that is not truncated.
@@ -54,6 +69,7 @@ class Midpoint(Optimizer):
         tolerance: Any = 0.4,
         newton: bool = False,
         metric: Any = None,
+        decay: Any = 0.999,
         restart: bool = False,
         truncate: int | None = None,
         rtol: float | None = None,
@@ -64,8 +80,8 @@ class Midpoint(Optimizer):
         self.control, self.newton, self.restart, self.rtol = control, newton, restart, rtol
         self.tolerance, self.max_calls = np.asarray(tolerance, float), inputs.count(max_calls, "max_calls")
         self.truncate = None if truncate is None else inputs.count(truncate, "truncate")
-        if not ((self.tolerance > 0) & (self.tolerance < 1)).all():
-            raise ValueError(f"tolerance must be positive and below 1, not {tolerance}.")
+        if not ((self.tolerance > 0) & (self.tolerance < np.inf)).all():
+            raise ValueError(f"tolerance must be positive and finite, not {tolerance}.")
         if isinstance(metric, str):
             if metric != "adam":
                 raise ValueError(f"metric must be 'adam', an array or None, not {metric!r}.")
@@ -73,7 +89,9 @@ class Midpoint(Optimizer):
             metric = inputs.real_array(metric, "metric").copy()
             if not ((metric > 0) & (metric < np.inf)).all():
                 raise ValueError("metric must be positive and finite.")
-        self.metric = metric
+        self.metric, self.decay = metric, np.asarray(decay, float)
+        if not ((self.decay >= 0) & (self.decay < 1)).all():
+            raise ValueError(f"decay must be at least 0 and below 1, not {decay}.")
 
     def _advance(  # type: ignore[override]
         self,
@@ -102,15 +120,15 @@ class Midpoint(Optimizer):
         for rejections in range(_MOST_REJECTIONS):
             budget.limit = budget.spent + self.max_calls
             trial = method(eta / 2)
-            rejected = ~(trial.error <= 2)
+            rejected = ~(trial.error <= REJECTION)
             if not rejected.any():
                 break
             if not self.control or rejections == _MOST_REJECTIONS - 1:
                 raise ConvergenceError(self._explain(eta[rejected][0]), trial.midpoint.reshape(calls.shape))
-            eta = np.where(rejected, eta * np.fmax(1 / trial.error, 0.1), eta)
+            eta = np.where(rejected, eta * np.fmax(trial.error**-0.75, 0.1), eta)
         if self.control:
-            growth = np.minimum(trial.error**-0.25, 2)
-            state["next_eta"] = np.where((growth == 2) & (eta == ceiling), np.inf, eta * growth)
+            gently = outputs is not None and not self.newton
+            state["next_eta"] = _next_eta(eta, state.get("next_eta", np.inf), ceiling, trial.error, gently)
         report = {"eta": eta, "operator_calls": int(np.ceil(budget.spent)), "rejections": rejections}
         residual = trial.residual / np.where(attempt.f_norm > 0, attempt.f_norm, 1)
         return trial.following, trial.midpoint, report | {"residual": residual, "truncated": not trial.converged.all()}
@@ -124,7 +142,7 @@ class Midpoint(Optimizer):
                 raise ValueError(f"metric has shape {self.metric.shape}, but x has shape {calls.shape}.")
             return (backend.asarray(self.metric) ** -0.5).astype(F.dtype).reshape(-1, F.shape[1])
         old = backend.asarray(state["square"]) if "square" in state else backend.xp.zeros_like(F)
-        share = (1 - _METRIC_DECAY) / (1 - _METRIC_DECAY ** int(state["steps"]))
+        share = (1 - self.decay) / (1 - self.decay ** int(state["steps"]))
         state["square"] = backend.fuse(blend_square)(old, F, calls.column(share))
         return backend.fuse(_adam_scale)(state["square"], calls.column(_METRIC_EPS), calls.column(1))
 

@@ -134,8 +134,8 @@ def test_a_missing_backend_is_an_error_and_no_fallback():
 @pytest.mark.parametrize(
     ("file", "definitions"),
     [
-        ("batched.cu", "typedef float T; constexpr int N = 5, WARPS = 4, STIFF = 1;"),
-        ("batched.cu", "typedef double T; constexpr int N = 32, WARPS = 4, STIFF = 0;"),
+        ("batched.cu", "typedef float T; constexpr int N = 5, OWN = 1, WARPS = 2, STIFF = 1;"),
+        ("batched.cu", "typedef double T; constexpr int N = 32, OWN = 2, WARPS = 2, STIFF = 0;"),
         ("krylov.cu", "typedef double T; constexpr int LANES = 4;"),
     ],
 )

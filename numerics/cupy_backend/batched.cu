@@ -1,8 +1,9 @@
-// R = 2(I + hG)^-1 - I for many N x N matrices of type T. Each thread keeps one column in its registers,
-// and a warp works on 32 / N matrices. T, N, WARPS and STIFF are defined at compile time.
+// R = 2(I + hG)^-1 - I for many N x N matrices of type T. Each thread keeps OWN columns in its
+// registers, and a warp works on several matrices. T, N, OWN, WARPS and STIFF are defined at compile time.
 // The mild kernel does not pivot. The STIFF one pivots and polishes what the mild one left.
 
-constexpr int GROUPS = 32 / N;
+static_assert(!STIFF || OWN == 1, "pivoting chooses among threads");
+constexpr int THREADS = (N + OWN - 1) / OWN, GROUPS = 32 / THREADS;
 constexpr int STRIDE = N | 1;  // Odd, so that neither rows nor columns share a memory bank.
 constexpr int PACK = 16 / sizeof(T), PACKS = (N + PACK - 1) / PACK;
 constexpr unsigned WARP = 0xffffffffu;
@@ -45,36 +46,45 @@ __device__ int largest(const Column &column) {
     return best;
 }
 
-// Gauss-Jordan inversion into the tile. Step k clears the column of one thread, which then stands for
-// column k of the inverse. Pivoting chooses that thread, so no register is ever indexed at run time.
-__device__ void invert(T (&a)[N], T *tile, Column *slots, int *order, int j, bool active) {
-    T scale = 0, f[N];
+// Gauss-Jordan inversion into the tile. Step k clears one column, which then stands for column k of the
+// inverse. Pivoting chooses the thread whose column that is, so no register is indexed at run time.
+__device__ void invert(T (&a)[OWN][N], T *tile, Column *slots, int *order, int j, bool active) {
+    T scale[OWN] = {}, f[N];
     int mine = STIFF ? -1 : j;
     #pragma unroll
     for (int k = 0; k < N; ++k) {
-        int chosen = k;
+        const int held = STIFF ? 0 : k / THREADS;
+        int chosen = k % THREADS;
         Column &slot = slots[STIFF ? 0 : k % 2];
         if (STIFF) {
-            if (active) slots[1][j] = mine < 0 ? fmax(fabs(a[k]), T(0)) : T(-1);
+            if (active) slots[1][j] = mine < 0 ? fmax(fabs(a[0][k]), T(0)) : T(-1);
             __syncwarp();
             chosen = largest(slots[1]);
             if (active && j == chosen) mine = k, order[k] = j;
         }
-        if (active && j == chosen) slot.send(a);
+        if (active && j == chosen) slot.send(a[held]);
         __syncwarp();
         slot.receive(f);
-        // The pivot's own column is right already, but for a factor that is put in at the end.
-        const T inverse = T(1) / f[k], ratio = j == chosen ? T(0) : a[k] * inverse;
-        if (j == chosen) scale = -2 * inverse;
+        const T inverse = T(1) / f[k];
         #pragma unroll
-        for (int i = 0; i < N; ++i) if (i != k) a[i] -= f[i] * ratio;
-        a[k] = j == chosen ? T(-1) : ratio;
+        for (int c = 0; c < OWN; ++c) {
+            // The pivot's own column is right already, but for a factor that is put in at the end.
+            const bool pivot = c == held && j == chosen;
+            const T ratio = pivot ? T(0) : a[c][k] * inverse;
+            if (pivot) scale[c] = -2 * inverse;
+            #pragma unroll
+            for (int i = 0; i < N; ++i) if (i != k) a[c][i] -= f[i] * ratio;
+            a[c][k] = pivot ? T(-1) : ratio;
+        }
     }
     __syncwarp();
     #pragma unroll
-    for (int i = 0; i < N; ++i) {
-        const int row = STIFF ? order[i] : i;
-        if (active) tile[row * STRIDE + mine] = a[i] * scale - T(row == mine);
+    for (int c = 0; c < OWN; ++c) {
+        #pragma unroll
+        for (int i = 0; i < N; ++i) {
+            const int row = STIFF ? order[i] : i, column = mine + c * THREADS;
+            if (active && column < N) tile[row * STRIDE + column] = a[c][i] * scale[c] - T(row == column);
+        }
     }
     __syncwarp();
 }
@@ -107,6 +117,18 @@ __device__ bool polish(T *tile, int j, bool active, bool wanted, T eps) {
     return wanted;
 }
 
+// Enough for the whole matrix to be skew up to rounding, if it holds for every column.
+__device__ bool nearly_skew(const T *tile, int column, T tolerance) {
+    T defect = 0, peak = 0;
+    for (int i = 0; i < N; ++i) {
+        defect = fmax(defect, fabs(tile[i * STRIDE + column] + tile[column * STRIDE + i]));
+        peak = fmax(peak, fabs(tile[i * STRIDE + column]));
+    }
+    return defect <= tolerance * peak;
+}
+
+__device__ int padded(unsigned entry) { return STRIDE == N ? entry : entry + entry / N; }
+
 // Marks in `undone`, and reports in `any`, the matrices that are not skew or are too stiff for `limit`.
 extern "C" __global__ void __launch_bounds__(32 * WARPS) cayley(
     const T *__restrict__ G, T *__restrict__ R, long long count, const double *steps, double step,
@@ -115,48 +137,51 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) cayley(
     __shared__ T tiles[WARPS][GROUPS * N * STRIDE];
     __shared__ Column slots[WARPS][GROUPS][2];
     __shared__ int orders[WARPS][GROUPS][STIFF ? N : 1];
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, j = lane % N;
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, j = lane % THREADS;
     const long long first = ((long long)blockIdx.x * WARPS + warp) * GROUPS;
     if (first >= count) return;
     const int present = count - first < GROUPS ? count - first : GROUPS;
-    const bool active = lane < present * N;
-    const int group = active ? lane / N : 0;
+    const bool active = lane < present * THREADS;
+    const int group = active ? lane / THREADS : 0;
     const bool wanted = active && (!STIFF || undone[first + group]);
     const unsigned wanted_lanes = __ballot_sync(WARP, wanted);
     if (!wanted_lanes) return;
 
-    T a[N], *all = tiles[warp], *tile = all + group * N * STRIDE;
+    constexpr int LOADS = (GROUPS * N * N + 31) / 32;
+    T loaded[LOADS], a[OWN][N], *all = tiles[warp], *tile = all + group * N * STRIDE;
+    G += first * N * N + lane, R += first * N * N + lane;
     #pragma unroll
-    for (int i = 0; i < N; ++i) a[i] = 32 * i + lane < present * N * N ? G[first * N * N + 32 * i + lane] : T(0);
+    for (int i = 0; i < LOADS; ++i) loaded[i] = 32 * i + lane < present * N * N ? G[32 * i] : T(0);
     #pragma unroll
-    for (int i = 0; i < N; ++i) {
-        const int entry = 32 * i + lane;
-        if (entry < GROUPS * N * N) all[entry / N * STRIDE + entry % N] = a[i];
-    }
+    for (int i = 0; i < LOADS; ++i) if (32 * i + lane < GROUPS * N * N) all[padded(32 * i + lane)] = loaded[i];
     __syncwarp();
 
     const T h = steps ? steps[first + group] : step;
-    T defect = 0, peak = 0, squares = 0;
+    bool good = true;
     #pragma unroll
-    for (int i = 0; i < N; ++i) {
-        const T below = tile[i * STRIDE + j], beside = tile[j * STRIDE + i], entry = (below - beside) / 2 * h;
-        defect = fmax(defect, fabs(below + beside));
-        peak = fmax(peak, fabs(below));
-        squares += entry * entry;
-        a[i] = i == j ? T(1) : entry;
+    for (int c = 0; c < OWN; ++c) {
+        const int column = min(j + c * THREADS, N - 1);
+        T defect = 0, squares = 0;
+        #pragma unroll
+        for (int i = 0; i < N; ++i) {
+            const T below = tile[i * STRIDE + column], beside = tile[column * STRIDE + i];
+            const T entry = (below - beside) * (h / 2);
+            defect += fabs(below + beside), squares += entry * entry;
+            a[c][i] = i == column ? T(1) : entry;
+        }
+        good = good && squares <= T(limit) && (defect == 0 || nearly_skew(tile, column, T(skew_tolerance)));
     }
-    bool good = defect <= T(skew_tolerance) * peak && squares <= T(limit);
     if (__any_sync(WARP, good && wanted)) {
         invert(a, tile, slots[warp][group], orders[warp][group], j, active);
         if (STIFF) good = polish(tile, j, active, good && wanted, T(eps));
         #pragma unroll
-        for (int i = 0; i < N; ++i) {
+        for (int i = 0; i < LOADS; ++i) {
             const int entry = 32 * i + lane;
             if (entry < present * N * N && (!STIFF || wanted_lanes >> (entry / N) & 1))
-                R[first * N * N + entry] = all[entry / N * STRIDE + entry % N];
+                R[32 * i] = all[padded(entry)];
         }
     }
-    const bool failed = __ballot_sync(WARP, wanted && !good) >> (group * N) & (WARP >> (32 - N));
+    const bool failed = __ballot_sync(WARP, wanted && !good) >> (group * THREADS) & (WARP >> (32 - THREADS));
     if (active && j == 0) undone[first + group] = failed;
     if (failed) *any = 1;
 }

@@ -1,6 +1,5 @@
 """CUDA kernels from this folder's sources, and from entrywise formulas."""
 
-import inspect
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -34,9 +33,12 @@ class _Expression(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 @cache
-def fused(formula: Callable[..., Any]) -> Any:
-    """The result has the type of the first argument."""
-    types = "TUVWXYZ"[: len(inspect.signature(formula).parameters)]
-    code = formula(*(_Expression(f"T(x{i})") for i in range(len(types)))).code
-    parameters = ", ".join(f"{kind} x{i}" for i, kind in enumerate(types))
+def _entrywise(formula: Callable[..., Any], *dtypes: np.dtype) -> Any:
+    code = formula(*(_Expression(f"T(x{i})") for i in range(len(dtypes)))).code
+    parameters = ", ".join(f"{dtype.name if i else 'T'} x{i}" for i, dtype in enumerate(dtypes))
     return cupy.ElementwiseKernel(parameters, "T result", f"result = {code}", f"fused_{formula.__name__}")
+
+
+def fused(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """The result has the type of the first argument."""
+    return lambda *values: _entrywise(formula, *[value.dtype for value in values])(*values)

@@ -11,7 +11,7 @@ from refimpl.transform import UNPIVOTED
 from .compilation import kernel
 
 LARGEST_SMALL_GAME = 32
-_WARPS = 4
+_WARPS = 2
 _ZERO_AND_ONE = {dtype: np.array([0, 1], dtype) for dtype in (FLOAT32, FLOAT64)}
 _GEMM = {
     dtype: (gemm, _ZERO_AND_ONE[dtype].ctypes.data, _ZERO_AND_ONE[dtype][1:].ctypes.data)
@@ -19,14 +19,22 @@ _GEMM = {
 }
 
 
+def columns_per_thread(n: int, dtype: np.dtype) -> int:
+    """More of them share each broadcast of a pivot column, until the registers run out."""
+    if n < 8:
+        return min(n, 4)
+    return 2 if 13 <= n <= 16 or n > (21 if dtype == FLOAT64 else 30) else 3
+
+
 def small_cayley(G: Array, h: np.ndarray) -> tuple[Array, Array]:
     (count, n, _), eps = G.shape, EPS[G.dtype]
     G, R, undone = cupy.ascontiguousarray(G), cupy.empty(G.shape, G.dtype), cupy.empty(count, bool)
     steps = (cupy.asarray(np.ascontiguousarray(h)), 0.0) if len(h) > 1 else (0, float(h[0]))
-    blocks = -(-count // (32 // n * _WARPS))
     for stiff, limit in enumerate((UNPIVOTED[G.dtype], 1e-4 / eps**2 / n)):
         any_undone = cupy.zeros(1, np.int32)
-        launch = kernel("batched.cu", "cayley", G.dtype, N=n, WARPS=_WARPS, STIFF=stiff)
+        own = 1 if stiff else columns_per_thread(n, G.dtype)
+        blocks = -(-count // (32 // -(-n // own) * _WARPS))
+        launch = kernel("batched.cu", "cayley", G.dtype, N=n, OWN=own, WARPS=_WARPS, STIFF=stiff)
         launch((blocks,), (32 * _WARPS,), (G, R, count, *steps, SKEW_TOLERANCE * eps, limit, eps, undone, any_undone))
         if not any_undone.get()[0]:
             return R, ()

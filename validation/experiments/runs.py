@@ -28,7 +28,7 @@ OPTIMIZERS: dict[str, type[Optimizer]] = {
     "adam": baselines.Adam,
     "extra_adam": baselines.ExtraAdam,
 }
-_MIDPOINT_OPTIONS = ("control", "tolerance", "metric", "restart", "truncate")
+_MIDPOINT_OPTIONS = ("control", "tolerance", "metric", "decay", "restart", "truncate")
 
 EXPLOSION = 1e4
 """A run has diverged once its parameters are not finite, or this many times longer than at the start."""
@@ -147,7 +147,7 @@ def _plain(value: Any) -> Any:
 def _optimizer(job: Job, setting: Setting, problem: Problem) -> Optimizer:
     options = {name: setting[name] for name in _MIDPOINT_OPTIONS if name in setting}
     if "beta1" in setting:
-        options["betas"] = (setting["beta1"], 0.999)
+        options["betas"] = (setting["beta1"], options.pop("decay", 0.999))
     if job.optimizer == "alternating":
         options["first"] = problem.first
     return OPTIMIZERS[job.optimizer](setting["eta"], average="recent", backend=job.backend, **options)

@@ -15,7 +15,7 @@ from .task import Grid, Ladder, Setting, Task, settings
 from .workers import Runs, executor
 
 SEEDS, MOST_ROUNDS = 8, 6
-STACKABLE = ("eta", "tolerance", "r1", "beta1", "schedule")
+STACKABLE = ("eta", "tolerance", "r1", "beta1", "decay", "schedule")
 """Settings that may differ within a stack."""
 
 
