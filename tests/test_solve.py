@@ -100,7 +100,7 @@ def test_a_spent_budget_raises_with_the_best_iterate(backend):
     "name", ["plskz362", "illc1850", "well1033", "ash219", "lp_afiro", "lp_e226", "west0479"]
 )
 def test_real_matrices(backend, data, name):
-    M = scipy.io.mmread(next((data / "matrices").glob(f"{name}.mtx*"))).tocsr()
+    M = scipy.io.mmread(next((data / "matrices").glob(f"{name}.mtx*")), spmatrix=False).tocsr()
     G = M if name == "plskz362" else sp.bmat([[None, M], [-M.T, None]])
     c = -G @ np.random.default_rng(0).standard_normal(G.shape[0])
     game = Game(M, c) if name == "plskz362" else Game.bilinear(M, c[: M.shape[0]], -c[M.shape[0] :])
@@ -108,7 +108,7 @@ def test_real_matrices(backend, data, name):
 
 
 def test_a_least_squares_problem_has_no_equilibrium(backend, data):
-    A, a = (scipy.io.mmread(data / "matrices" / f"illc1850{part}.mtx.gz") for part in ("", "_rhs1"))
+    A, a = (scipy.io.mmread(data / "matrices" / f"illc1850{part}.mtx.gz", spmatrix=False) for part in ("", "_rhs1"))
     with pytest.raises(NoEquilibriumError) as raised:
         solve(Game.bilinear(A, a.ravel()), backend=backend)
     assert raised.value.residual * size(a) == pytest.approx(1.2781393, rel=1e-6)

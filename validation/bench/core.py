@@ -186,7 +186,7 @@ def dense_step(plan: Plan) -> Iterator[Race]:
 def equilibrium(plan: Plan) -> Iterator[Race]:
     files = [] if plan.data is None else sorted(plan.data.rglob("illc1850.mtx*"))
     for name, A in [("random, 2,000 a player", sparse_payoff(2000, "random") + sp.identity(2000))] + [
-        ("illc1850", scipy.io.mmread(file).tocsr()) for file in files[:1]
+        ("illc1850", scipy.io.mmread(file, spmatrix=False).tocsr()) for file in files[:1]
     ]:
         a, b = -A @ state(A.shape[1]), -A.T @ state(A.shape[0])
         options = {"atol": 0, "btol": 1e-10, "conlim": 0, "iter_lim": 10**6}

@@ -1,0 +1,80 @@
+"""``cayley-midpoint solve``."""
+
+import argparse
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from .. import equilibrium
+from ..arrays import to_host
+from ..backend import resolve
+from ..game import Game
+from ..output import replacing
+from . import files
+
+
+def solve(options: argparse.Namespace) -> int:
+    if options.skew and (options.a or options.b):
+        raise ValueError("--a and --b belong to a payoff matrix. With --skew, give --c.")
+    if options.c and not options.skew:
+        raise ValueError("--c belongs to a skew G. Add --skew, or give --a and --b.")
+    if options.out is not None:
+        if not options.out.parent.is_dir() or options.out.is_dir():
+            raise ValueError(f"{options.out}: --out must name a file in a folder that exists.")
+        sources = [files.split(name)[0] for name in (options.file, options.a, options.b, options.c) if name]
+        if options.out.exists() and any(source.exists() and options.out.samefile(source) for source in sources):
+            raise ValueError(f"{options.out}: --out would overwrite an input.")
+    backend, game = resolve(options.backend), _game(options)
+    start = files.read_vector(options.x0, game.n, "--x0")
+    with _progress() as progress:
+        result = equilibrium.solve(
+            game, start, rtol=options.rtol, backend=backend, max_calls=options.max_calls, progress=progress
+        )
+    x = to_host(result.x)
+    if options.out is not None:
+        with replacing(options.out) as file:
+            np.save(file, x)
+    if options.json:
+        summary = {"status": "solved", "residual": result.residual, "unknowns": game.n, "players": game.players}
+        summary |= {"solver": result.solver, "operator_calls": result.operator_calls, "backend": backend.name}
+        print(json.dumps(summary | ({"x": x.tolist()} if options.out is None else {"out": str(options.out)})))
+    else:
+        print(f"relative residual {result.residual:.3e} ({game.n} unknowns, solver {result.solver})")
+        print(f"x = {np.array2string(x, precision=12)}" if options.out is None else f"wrote {options.out}")
+    return 0
+
+
+def _game(options: argparse.Namespace) -> Game:
+    matrix = files.read_matrix(options.file)
+    rows, columns = matrix.shape
+    if not options.skew:
+        return Game.bilinear(matrix, files.read_vector(options.a, rows, "--a"), files.read_vector(options.b, columns, "--b"))
+    c = files.read_vector(options.c, rows, "--c")
+    try:
+        return Game(matrix, c)
+    except ValueError as error:
+        raise ValueError(f"{options.file}: {error}".replace("use Game.bilinear(A)", "leave out --skew")) from None
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, float], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    start = shown = time.monotonic()
+
+    def show(calls: int, residual: float) -> None:
+        nonlocal shown
+        if (now := time.monotonic()) > shown + 0.25:
+            shown = now
+            print(f"\r{now - start:.0f} s, {calls:,} products, residual {residual:.1e}\x1b[K", end="", file=sys.stderr)
+
+    print("solving", end="", file=sys.stderr, flush=True)
+    try:
+        yield show
+    finally:
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
