@@ -48,9 +48,7 @@ class Backend:
     def asarray(self, value: Any) -> Any:
         """An array, sparse matrix or operator, in this backend's memory."""
         if isinstance(value, MatrixFree) and value.xp is not self.xp:
-            raise TypeError(
-                f"The {self.name} backend cannot run a LinearOperator on {value.xp.__name__} arrays."
-            )
+            raise TypeError(f"The {self.name} backend cannot run a LinearOperator on {value.xp.__name__} arrays.")
         return to_host(value)
 
     def small_cayley(self, G: Array, h: Array) -> tuple[Array, Array] | None:

@@ -77,8 +77,8 @@ def solve(
         for i, row in enumerate(starts):
             x[i] = (search.scaled(row[None], c - kernel_part)[0] if row.any() else least)[0]
         x = rounded(x, dtype)
-        residual = np.array([search.residual(*pair, c) for pair in zip(x, starts, strict=True)])
-    residual = float(residual[0]) if start.ndim == 1 else xp.asarray(residual.reshape(start.shape[:-1]))
+        residuals = np.array([search.residual(*pair, c) for pair in zip(x, starts, strict=True)])
+    residual = float(residuals[0]) if start.ndim == 1 else xp.asarray(residuals.reshape(start.shape[:-1]))
     return Equilibrium(x.reshape(start.shape), residual, math.ceil(search.budget.spent), search.solver)
 
 
@@ -96,8 +96,8 @@ class _Search:
         self.operator, self.dtype, self.rtol, self.max_calls = operator, dtype, rtol, max_calls
         self.eps = EPS[operator.matrix.dtype if operator.matrix_free else FLOAT64]
         self.kernel_level = operator.n * EPS[dtype]
-        self.budget = Budget(watch=progress and (lambda: progress(int(self.budget.spent), self.latest)))
         self.latest, self.solver = 1.0, "schur"
+        self.budget: Budget = Budget(watch=progress and (lambda: progress(int(self.budget.spent), self.latest)))
         self.factored: dict[float, list[Factored]] = {}
 
     def _scale(self, x: Array, c: Array) -> tuple[int, Array, Array]:
@@ -120,12 +120,10 @@ class _Search:
         if not self.reference:
             return xp.ldexp(start, exponent), c
         self.latest, cause = 1.0, ""
-        for self.solver, limit in self._strategies():
-            self.budget.limit = self.budget.spent + limit
+        for solver, limit in self._strategies():
+            self.solver, self.budget.limit = solver, self.budget.spent + limit
             try:
-                x, kernel_part = (
-                    self._by_planes(start, c) if self.solver == "schur" else self._restart(start, c)
-                )
+                x, kernel_part = self._by_planes(start, c) if self.solver == "schur" else self._restart(start, c)
             except Stalled as stall:
                 cause = str(stall)
                 continue
@@ -251,9 +249,7 @@ class _Search:
                 raise Stalled("its budget of operator calls ran out")
             rtol = min(0.1, max(1e-7, enough / 2, 100 * self.eps * h * operator.norm))
             calls = self.budget.limit - self.budget.spent
-            return (
-                Iterative("minres", operator, h, FLOAT64, rtol, calls).solve(equation, self.budget)[0] * unit
-            )
+            return Iterative("minres", operator, h, FLOAT64, rtol, calls).solve(equation, self.budget)[0] * unit
         methods = self.factored.setdefault(h, list(factorisations(operator, h, FLOAT64, keep_norm=False)))
         while methods:
             try:

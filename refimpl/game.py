@@ -147,6 +147,4 @@ def _canonical_csr(given: Any, name: str, own: bool) -> Any:
 
 def require_game(game: object) -> None:
     if not isinstance(game, Game):
-        raise TypeError(
-            f"game must be a Game, not {type(game).__name__}. Use Game(G, c) or Game.bilinear(A)."
-        )
+        raise TypeError(f"game must be a Game, not {type(game).__name__}. Use Game(G, c) or Game.bilinear(A).")

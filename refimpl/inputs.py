@@ -98,8 +98,7 @@ def count(value: Any, name: str, least: int = 1) -> int:
 def require_square(shape: tuple[int, ...]) -> None:
     if len(shape) < 2 or shape[-1] != shape[-2] or shape[-1] == 0:
         raise ValueError(
-            f"G must be square and not empty, but has shape {shape}. "
-            "For a payoff matrix, use Game.bilinear(A)."
+            f"G must be square and not empty, but has shape {shape}. For a payoff matrix, use Game.bilinear(A)."
         )
 
 

@@ -82,9 +82,7 @@ def probe(matrix: MatrixFree, name: str, skew: bool) -> float:
             "the one it computes in. A constant term belongs in c."
         )
     # An inner product with a random unit vector shrinks both a defect and rounding by √n.
-    if max(abs(float(u @ Mv - Mu @ v)), abs(float(u @ Mw - Mu @ w))) > allowed / math.sqrt(
-        min(rows, columns)
-    ):
+    if max(abs(float(u @ Mv - Mu @ v)), abs(float(u @ Mw - Mu @ w))) > allowed / math.sqrt(min(rows, columns)):
         raise ValueError(
             "G is not skew-symmetric: u·Gv differs from −v·Gu. For a payoff matrix, use Game.bilinear(A)."
             if skew

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from . import inputs
-from .arrays import EPS, Array, row_norms, to_host
+from .arrays import EPS, Array
 from .control import REJECTION, Attempt, Trial
 from .errors import ConvergenceError
-from .linearization import Jacobian, SampleSpace, Solution, finite_differences
-from .optimizer import Evaluator, Optimizer, Product, State, blend_square, moved
+from .linearization import Jacobian, finite_differences
+from .optimizer import Evaluator, Optimizer, Product, State, blend_square
 from .solvers.refinement import Budget
 
 _MOST_REJECTIONS = 60
@@ -93,7 +93,7 @@ class Midpoint(Optimizer):
         if not ((self.decay >= 0) & (self.decay < 1)).all():
             raise ValueError(f"decay must be at least 0 and below 1, not {decay}.")
 
-    def _advance(  # type: ignore[override]
+    def _advance(
         self,
         x: Array,
         calls: Evaluator,

@@ -115,9 +115,7 @@ class Operator:
         M = self.matrix
         if self.matrix_free or M.dtype == dtype:
             return M
-        return (
-            type(M)((M.data.astype(dtype), M.indices, M.indptr), M.shape) if self.sparse else M.astype(dtype)
-        )
+        return type(M)((M.data.astype(dtype), M.indices, M.indptr), M.shape) if self.sparse else M.astype(dtype)
 
     def multiply(self, rows: Array, out: Array, scale: float) -> Scalar:
         """The backend's ``Multiplier`` for the whole of G."""

@@ -114,7 +114,7 @@ class Optimizer:
     def __init__(
         self, eta: Any, *, average: str | float | None = "uniform", backend: str | Backend | None = None
     ) -> None:
-        if average not in (*AVERAGES, None) and (isinstance(average, str) or not 0 <= average < 1):  # type: ignore[operator]
+        if average not in (*AVERAGES, None) and (isinstance(average, str) or not 0 <= average < 1):
             raise ValueError(f"average must be one of {AVERAGES}, a decay below 1 or None, not {average!r}.")
         self.eta, self._weighting = eta, average
         self._backend = None if backend is None else resolve(backend)
@@ -166,7 +166,7 @@ class Optimizer:
         return following.reshape(x.shape)
 
     def _advance(
-        self, x: Array, calls: Evaluator, eta: np.ndarray, state: State, **model: Any
+        self, x: Array, calls: Evaluator, eta: np.ndarray, state: State, *_: Any, **model: Any
     ) -> tuple[Array, Array, dict[str, Any]]:
         """The next rows, the rows to average and fields of the report. Entries of ``state`` are replaced."""
         raise NotImplementedError

@@ -51,9 +51,7 @@ def step(game: Game, x: Any, eta: float) -> CertifiedStep:
     require_game(game)
     x, eta = to_host(inputs.states(x, game.n)), inputs.step_size(eta)
     if isinstance(game.matrix, MatrixFree):
-        raise TypeError(
-            "The oracle needs the matrix's entries, not a LinearOperator. Pass it dense or sparse."
-        )
+        raise TypeError("The oracle needs the matrix's entries, not a LinearOperator. Pass it dense or sparse.")
     _require_small(game.n)
     rows, c = x.reshape(-1, game.n), None if game.offset is None else to_host(game.offset)
     following, bound = _certify(game.toarray(), c, rows, eta, np.result_type(game.dtype, x.dtype))
@@ -110,9 +108,7 @@ def _certify(
         following, bound = _refine(np.ldexp(G.astype(FLOAT64), -G_exponent), h, x, residual)
         result = np.ldexp(following, exponent).astype(dtype)
         if not np.isfinite(result).all():
-            raise ConvergenceError(
-                f"The result overflows {dtype}. Scale x and c down, or take a smaller step."
-            )
+            raise ConvergenceError(f"The result overflows {dtype}. Scale x and c down, or take a smaller step.")
         bound += row_norms(np.ldexp(result.astype(FLOAT64), -exponent) - following)
         return result, np.nextafter(np.ldexp(bound * _MARGIN, exponent[:, 0]), np.inf)
 
@@ -125,7 +121,8 @@ def _refine(G: np.ndarray, h: float, x: np.ndarray, residual: Sum) -> tuple[np.n
     except np.linalg.LinAlgError:
         raise _past_limit() from None
     # G = Σ slices + tail. Products with the slices are exact, and the tail is too small to matter.
-    slices, tail, tail_error = [], G, h * n * norm(G) * 2 * ROUNDOFF
+    slices: list[np.ndarray] = []
+    tail, tail_error = G, h * n * norm(G) * 2 * ROUNDOFF
     while tail_error > ROUNDOFF / 2**14:
         slices.append(leading_bits(tail, -bits * len(slices), bits))
         tail = tail - slices[-1]

@@ -198,9 +198,7 @@ class _Step:
     def _explain(self, solver: str, cause: str, residual: float) -> str:
         remedy = "Use solver='direct' or 'schur', a smaller eta or a larger rtol."
         if solver == "fixed_point":
-            remedy = (
-                "It needs η‖G‖ < 2. Use solver='minres' or 'chebyshev', which converge at every step size."
-            )
+            remedy = "It needs η‖G‖ < 2. Use solver='minres' or 'chebyshev', which converge at every step size."
         elif solver == "direct":
             remedy = "Use solver='schur' or a smaller eta."
         elif solver == "gmres":

@@ -21,9 +21,7 @@ class Trajectory:
     average: Array
 
 
-def advance(
-    game: Game, x0: Any, eta: float, steps: int, *, backend: str | Backend | None = None
-) -> Trajectory:
+def advance(game: Game, x0: Any, eta: float, steps: int, *, backend: str | Backend | None = None) -> Trajectory:
     r"""Take ``steps`` midpoint steps from states ``x0`` of shape (..., n), at the cost of one Schur form.
 
     In a plane with equilibrium :math:`z^* = c/(i\omega)`, after T steps,

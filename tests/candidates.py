@@ -98,7 +98,9 @@ def raises(G, c, x, eta):
 
 
 def noisy(size):
-    return lambda *case: textbook(*case) * (1 + size * np.random.default_rng(len(case[0])).standard_normal(case[2].shape))
+    return lambda *case: (
+        textbook(*case) * (1 + size * np.random.default_rng(len(case[0])).standard_normal(case[2].shape))
+    )
 
 
 WRONG = {

@@ -20,9 +20,7 @@ def test_it_equals_repeated_oracle_steps(backend, known, stiffness, steps, data)
     allowed = 50 * steps * eps(x0) * (1 + stiffness) * max(map(size, states))
     assert result.x.dtype == x0.dtype
     assert distance(result.x, states[-1]) <= allowed
-    assert (
-        distance(result.average, (np.mean(states[1:], axis=0) + np.mean(states[:-1], axis=0)) / 2) <= allowed
-    )
+    assert distance(result.average, (np.mean(states[1:], axis=0) + np.mean(states[:-1], axis=0)) / 2) <= allowed
 
 
 def test_a_trillion_steps_keep_the_orbit_and_average_to_its_centre(backend):

@@ -140,7 +140,10 @@ def test_vectors_round_trip_every_bit_and_their_answers_pass(kind, dtype):
     stored = Vectors.read(Path("vectors.json"))
     for read, made in zip(stored.cases, Vectors.generate(kind, dtype, 0).cases, strict=True):
         for part in ("inputs", "expected"):
-            assert all(np.array(value).tobytes() == np.array(getattr(made, part)[name]).tobytes() for name, value in getattr(read, part).items())
+            assert all(
+                np.array(value).tobytes() == np.array(getattr(made, part)[name]).tobytes()
+                for name, value in getattr(read, part).items()
+            )
     cases = json.loads(Path("vectors.json").read_text())["cases"]
     Path("outputs.json").write_text(json.dumps({case["id"]: case["expected"] for case in cases}))
     assert main(["check", "outputs.json", "--vectors", "vectors.json"]) == 0
@@ -169,7 +172,9 @@ def test_vectors_of_format_1_still_open():
         "expected": {"x": [0.6, 0.8]}, "scales": {"x": 1}, "error_bound": 1e-16,
         "n": 2, "level": 1, "stiffness": 1, "traits": [], "step": 0,
     }  # fmt: skip
-    Path("vectors.json").write_text(json.dumps({"format": 1, "kind": "step", "dtype": "float64", "seed": 0, "cases": [case]}))
+    Path("vectors.json").write_text(
+        json.dumps({"format": 1, "kind": "step", "dtype": "float64", "seed": 0, "cases": [case]})
+    )
     for answer, status in (([0.6, 0.8], 0), ([0.6, -0.8], 1)):
         Path("outputs.json").write_text(json.dumps({"000-a": answer}))
         assert main(["check", "outputs.json", "--vectors", "vectors.json"]) == status
@@ -180,6 +185,8 @@ def test_vectors_of_format_1_still_open():
 def test_the_c_port(capsys, half, status, verdict):
     Path("step.c").write_text((ROOT / "examples" / "step.c").read_text().replace("h = eta / 2", f"h = {half}"))
     main(["vectors", "--out", "vectors.json"])
-    subprocess.run("cc -O2 -Wall -Werror -o step step.c && ./step < vectors.json > outputs.json", shell=True, check=True)
+    subprocess.run(
+        "cc -O2 -Wall -Werror -o step step.c && ./step < vectors.json > outputs.json", shell=True, check=True
+    )
     assert main(["check", "outputs.json", "--vectors", "vectors.json"]) == status
     assert verdict in capsys.readouterr().out

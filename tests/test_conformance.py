@@ -119,7 +119,11 @@ def test_the_report():
 
 
 def test_the_corpus_is_the_same_on_every_machine():
-    assert [case.id for case in corpus("step", PRECISIONS["float64"], 0)][100::60] == ['100-89f2bbf1', '160-a875ca7d', '220-22653e66']
+    assert [case.id for case in corpus("step", PRECISIONS["float64"], 0)][100::60] == [
+        "100-89f2bbf1",
+        "160-a875ca7d",
+        "220-22653e66",
+    ]
 
 
 def caching(is_same):
@@ -161,7 +165,11 @@ def adds_to_its_warm_start(eta):
 def test_trajectories_show_stale_state(seed):
     for make in (caching(np.array_equal), keeps_its_own_state):
         testing.assert_trajectory(make, seed=seed)
-    for make in (caching(lambda A, B: True), caching(lambda A, B: np.allclose(A, B, atol=0.05)), adds_to_its_warm_start):
+    for make in (
+        caching(lambda A, B: True),
+        caching(lambda A, B: np.allclose(A, B, atol=0.05)),
+        adds_to_its_warm_start,
+    ):
         report = testing.check_trajectory(make, seed=seed)
         assert report.mistakes == ("stale_state",)
     scope = {"candidate": keeps_its_own_state}
@@ -200,7 +208,9 @@ def test_gradients(dtype):
     from autograd import grad
 
     def of_step(G, c, x, eta, w):
-        return grad(lambda G, c, x, eta: w @ anp.linalg.solve(eye(G) + eta / 2 * G, x - eta / 2 * G @ x - eta * c), (0, 1, 2, 3))(G, c, x, eta)
+        return grad(
+            lambda G, c, x, eta: w @ anp.linalg.solve(eye(G) + eta / 2 * G, x - eta / 2 * G @ x - eta * c), (0, 1, 2, 3)
+        )(G, c, x, eta)
 
     def of_cayley(G, eta, W):
         return grad(lambda G, eta: anp.sum(W * (2 * anp.linalg.inv(eye(G) + eta / 2 * G) - eye(G))), (0, 1))(G, eta)
@@ -210,5 +220,7 @@ def test_gradients(dtype):
     testing.assert_cayley_gradients(of_cayley, dtype=dtype)
     report = testing.check_cayley_gradients(lambda *case: (of_cayley(*case)[0].T, of_cayley(*case)[1]), dtype=dtype)
     assert report.diagnosis == "The gradient in G is wrong: it is of reversed sign."
-    assert testing.check_step_gradients(lambda *case: (*of_step(*case)[:3], 0.0), dtype=dtype).mistakes == ("gradient_eta",)
+    assert testing.check_step_gradients(lambda *case: (*of_step(*case)[:3], 0.0), dtype=dtype).mistakes == (
+        "gradient_eta",
+    )
     assert not testing.check_step_gradients(lambda *case: (None,) * 4, dtype=dtype).passed

@@ -41,7 +41,9 @@ def test_sparse_games_and_operators_have_the_same_gradients(backend, shape):
     assert operator.matrix is None
     assert distance(operator.x, dense.x) + distance(operator.c, dense.c) < 1e-8
     tangents = np.triu(known.G if known.A is None else known.A)
-    changes = (step_jvp(known.game(c), x, 2, dmatrix=form(tangents), backend=backend) for form in (np.array, sp.csr_array))
+    changes = (
+        step_jvp(known.game(c), x, 2, dmatrix=form(tangents), backend=backend) for form in (np.array, sp.csr_array)
+    )
     assert distance(*changes) < 1e-14
 
 
@@ -66,7 +68,7 @@ def test_the_autograd_primitives_work_in_both_modes():
     M, A, (c, x) = rng.standard_normal((5, 5)), rng.standard_normal((2, 3)), rng.standard_normal((2, 5))
     for function, arguments in [
         (lambda M, c, x, eta: autodiff.step(M - M.T, c, x, eta), (M, c, x, 1.3)),
-        (lambda *arguments: autodiff.bilinear_step(*arguments)[1], (A, c[:2], c[2:], x[:2], x[2:], 1.3)),
+        (lambda *case: autodiff.bilinear_step(*case)[1], (A, c[:2], c[2:], x[:2], x[2:], 1.3)),
         (lambda M, eta: autodiff.cayley(M - M.T, eta), (M, 1.3)),
     ]:
         check_grads(function, tuple(range(len(arguments))), order=1)(*arguments)

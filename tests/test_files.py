@@ -35,11 +35,23 @@ def written(name, content):
         ("m.npy", lambda name: np.save(name, np.asfortranarray(M.astype(">f8")))),
         ("m.npz", lambda name: np.savez_compressed(name, M)),
         ("m.npz:A", lambda name: np.savez("m.npz", A=M, a=[1, 2])),
-        *[("m.npz", lambda name, kind=kind: sp.save_npz(name, sp.coo_array(M).asformat(kind))) for kind in ("csr", "csc", "coo", "dia")],
+        *[
+            ("m.npz", lambda name, kind=kind: sp.save_npz(name, sp.coo_array(M).asformat(kind)))
+            for kind in ("csr", "csc", "coo", "dia")
+        ],
         ("m.mat", lambda name: scipy.io.savemat(name, {"A": M})),
-        ("m.mat:A", lambda name: scipy.io.savemat("m.mat", {"A": sp.csc_array(M), "note": "text"}, do_compression=True)),
+        (
+            "m.mat:A",
+            lambda name: scipy.io.savemat("m.mat", {"A": sp.csc_array(M), "note": "text"}, do_compression=True),
+        ),
         ("m.mtx", lambda name: scipy.io.mmwrite(name, M)),
-        ("m.mtx.gz", lambda name: (scipy.io.mmwrite("m.mtx", sp.coo_array(M)), written(name, gzip.compress(Path("m.mtx").read_bytes())))),
+        (
+            "m.mtx.gz",
+            lambda name: (
+                scipy.io.mmwrite("m.mtx", sp.coo_array(M)),
+                written(name, gzip.compress(Path("m.mtx").read_bytes())),
+            ),
+        ),
         ("m.txt", lambda name: np.savetxt(name, M, header="made by savetxt, 2 x 3")),
         ("m.csv.gz", lambda name: np.savetxt(name, M, delimiter=",")),
     ],
@@ -74,10 +86,11 @@ def test_tables_as_people_save_them(text):
 
 
 def test_a_heading_or_labels_are_never_dropped_in_silence(capsys):
-    dense(written("m.csv", ",x\nup,1\ndown,2\n"))
+    dense(written("m.csv", ",x,\nup,1,\ndown,2,\n"))
     notes = capsys.readouterr().err
     assert "line 1 taken as a heading" in notes
     assert "row labels" in notes
+    assert "1 empty column" in notes
     assert dense(written("m.csv", "0,1,2\n-1,0,3\n-2,-3,0\n"))[0] == [0, 1, 2]
     assert capsys.readouterr().err == ""
 
@@ -102,7 +115,7 @@ def test_a_heading_or_labels_are_never_dropped_in_silence(capsys):
         ("m.csv", "id,a\n1,5\n2,6\n3,7\n", "may be an index"),
         ("m.csv", "up,1\ndown,2\nTotal,3\n", "totals"),
         ("m.csv", '"1,2\n3,4\n', "not valid CSV"),
-        ("m.csv", "1,nan\n", "NaN"),
+        ("m.csv", "1,nan\n", "cell 2 is not finite"),
         ("m.csv", "1,2\n".encode("utf-16"), "UTF-8"),
         ("m.mtx", "1 2\n", "Matrix Market"),
         ("m.mtx", f"{COORDINATE} general\n2 2 2\n1 1 1\n", "Truncated"),

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from helpers import distance, size
@@ -11,7 +13,7 @@ WIDTHS = (3, 6, 5, 4), (4, 7, 6, 1)
 
 
 def perceptron(x, widths, a):
-    for i, o in zip(widths, widths[1:], strict=False):
+    for i, o in pairwise(widths):
         block, x = x[: (i + 1) * o].reshape(i + 1, o), x[(i + 1) * o :]
         z = anp.dot(a, block[:-1]) + block[-1]
         a = anp.where(z > 0, z, 0.2 * z)
@@ -43,7 +45,9 @@ class Reference:
         return anp.concatenate([generator[: self.p], autograd.grad(self.penalized)(x)[self.p :]])
 
 
-@pytest.mark.parametrize(("squash", "zero_sum", "r1"), [(True, False, 0), (False, True, 0), (True, False, 3), (True, True, 3)])
+@pytest.mark.parametrize(
+    ("squash", "zero_sum", "r1"), [(True, False, 0), (False, True, 0), (True, False, 3), (True, True, 3)]
+)
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_every_derivative_matches_autograd(backend, squash, zero_sum, r1, dtype):
     model = GAN(*WIDTHS, squash=squash, zero_sum=zero_sum, r1=[r1, r1 / 2], dtype=dtype, backend=backend)

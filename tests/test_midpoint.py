@@ -210,7 +210,10 @@ def test_averages(backend, average, weights):
         (baselines.Extragradient, [[0.99, 0.1], [0.9701, 0.198]]),
         (baselines.Optimistic, [[1, 0.1], [0.98, 0.2]]),
         # With these decays the second move is −0.1·(2/3·0.1)/√(2/3·0.01) in u, and 0.1 in v.
-        (lambda eta, **options: baselines.Adam(eta, (0.5, 0.5), **options), [[1, 0.1], [1 - 0.1 * (2 / 3) ** 0.5, 0.2]]),
+        (
+            lambda eta, **options: baselines.Adam(eta, (0.5, 0.5), **options),
+            [[1, 0.1], [1 - 0.1 * (2 / 3) ** 0.5, 0.2]],
+        ),
         (lambda eta, **options: baselines.ExtraAdam(eta, (0.5, 0.5), **options), [[1 - 0.1 * (2 / 3) ** 0.5, 0.1]]),
     ],
 )
@@ -224,7 +227,10 @@ def test_baselines_known_answers(backend, make, expected):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_fused_updates_equal_numpys(backend, dtype):
     start = np.random.default_rng(0).standard_normal((3, 9000)).astype(dtype)
-    for make in (lambda **o: baselines.ExtraAdam([0.1, 0.2, 0.3], **o), lambda **o: Midpoint(0.01, metric="adam", truncate=1, **o)):
+    for make in (
+        lambda **o: baselines.ExtraAdam([0.1, 0.2, 0.3], **o),
+        lambda **o: Midpoint(0.01, metric="adam", truncate=1, **o),
+    ):
         results = []
         for optimizer in (make(backend=backend), make()):
             x = optimizer.step(optimizer.step(start, lambda x: x + 5, lambda x, v: v), lambda x: x + 5, lambda x, v: v)

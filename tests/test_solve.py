@@ -78,9 +78,7 @@ def test_a_large_sparse_game(backend, structure):
     if structure == "banded":
         A = sp.diags([1.0, -1.0], [0, 1], shape=(n, n + 1), format="csr")
     else:
-        A = sp.eye(n, n + 1) * 3 + sp.csr_array(
-            (rng.random(3 * n), rng.integers(0, n, (2, 3 * n))), (n, n + 1)
-        )
+        A = sp.eye(n, n + 1) * 3 + sp.csr_array((rng.random(3 * n), rng.integers(0, n, (2, 3 * n))), (n, n + 1))
     centre = np.concatenate([rng.standard_normal(n), A.T @ rng.standard_normal(n)])
     result = solve(Game.bilinear(A, -A @ centre[n:], -A.T @ centre[:n]), backend=backend)
     assert result.solver == ("direct" if structure == "banded" else "minres")
@@ -96,9 +94,7 @@ def test_a_spent_budget_raises_with_the_best_iterate(backend):
     assert 40 < seen[-1] <= 55
 
 
-@pytest.mark.parametrize(
-    "name", ["plskz362", "illc1850", "well1033", "ash219", "lp_afiro", "lp_e226", "west0479"]
-)
+@pytest.mark.parametrize("name", ["plskz362", "illc1850", "well1033", "ash219", "lp_afiro", "lp_e226", "west0479"])
 def test_real_matrices(backend, data, name):
     M = scipy.io.mmread(next((data / "matrices").glob(f"{name}.mtx*")), spmatrix=False).tocsr()
     G = M if name == "plskz362" else sp.bmat([[None, M], [-M.T, None]])

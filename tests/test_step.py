@@ -120,9 +120,7 @@ def test_the_fixed_point_iteration_needs_a_small_step(backend):
         with pytest.raises(ConvergenceError, match="η‖G‖ < 2"):
             step(Game(J), [1, 0], eta, solver="fixed_point", backend=backend)
     for solver in set(SOLVERS) - {"fixed_point"}:
-        assert (
-            distance(step(Game(J), [1, 0], 10, solver=solver, backend=backend).x, [-12 / 13, 5 / 13]) < 1e-10
-        )
+        assert distance(step(Game(J), [1, 0], 10, solver=solver, backend=backend).x, [-12 / 13, 5 / 13]) < 1e-10
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,9 @@ def csr_multiplier(matrix: Any) -> Multiplier | None:
     return multiply
 
 
-def recur(m: Array, p: Array, older: Array, w: Array, alpha: Weight, previous: Weight, pp: Parts) -> tuple[Parts, Parts]:
+def recur(
+    m: Array, p: Array, older: Array, w: Array, alpha: Weight, previous: Weight, pp: Parts
+) -> tuple[Parts, Parts]:
     assert previous.value is not None
     blocks, top, ww = _blocks(max(p.size, w.size)), alpha.top, alpha.ww
     out = cupy.empty(1 + 2 * blocks)

@@ -45,9 +45,7 @@ class NumbaBackend(Backend):
         flat.flags.writeable = False
         limits = np.array([SKEW_TOLERANCE * EPS[G.dtype], UNPIVOTED[G.dtype], EPS[G.dtype]])
         parts = split(count, count * n * n * (8 + n) // 32, multiple=16)
-        in_parallel(
-            batched.cayley, [(flat, h.copy(), n, limits, R.reshape(-1), done, *part) for part in parts]
-        )
+        in_parallel(batched.cayley, [(flat, h.copy(), n, limits, R.reshape(-1), done, *part) for part in parts])
         return R, np.flatnonzero(~done)
 
     def multiplier(self, matrix: Any) -> Multiplier:
@@ -59,9 +57,7 @@ class NumbaBackend(Backend):
         # A product by columns needs a buffer for each thread, so it gets few.
         cuts = [lo for lo, _ in split(matrix.nnz, matrix.nnz, most=THREADS if by_rows else 4)]
         edges = [0, *np.searchsorted(matrix.indptr, np.array(cuts[1:], matrix.indptr.dtype)), len(starts) - 1]
-        parts = [
-            (starts, indices, matrix.data, int(lo), int(hi)) for lo, hi in pairwise(edges)
-        ]
+        parts = [(starts, indices, matrix.data, int(lo), int(hi)) for lo, hi in pairwise(edges)]
 
         def gather(rows: Array, out: Array, scale: float) -> Scalar:
             return sum(in_parallel(krylov.gather, [(*part, rows, out, float(scale)) for part in parts]))
@@ -69,9 +65,7 @@ class NumbaBackend(Backend):
         def scatter(rows: Array, out: Array, scale: float) -> Scalar:
             spare = np.empty((len(parts) - 1, out.size), out.dtype)
             buffers = [out, *spare.reshape(-1, *out.shape)]
-            in_parallel(
-                krylov.scatter, [(*part, rows, into) for part, into in zip(parts, buffers, strict=True)]
-            )
+            in_parallel(krylov.scatter, [(*part, rows, into) for part, into in zip(parts, buffers, strict=True)])
             return krylov.collect(out.reshape(-1), spare, float(scale))
 
         return gather if by_rows else scatter

@@ -59,9 +59,7 @@ def _interleave(G: np.ndarray, start: int, tile: np.ndarray, size: int, count: i
     else:
         for lane in range(lanes):
             for entry in range(size):
-                tile[np.uintp(entry * lanes + lane)] = G[
-                    np.uintp(start + min(lane, count - 1) * size + entry)
-                ]
+                tile[np.uintp(entry * lanes + lane)] = G[np.uintp(start + min(lane, count - 1) * size + entry)]
 
 
 @kernel()
@@ -156,9 +154,7 @@ def _double_less_identity(tile: np.ndarray, n: int) -> None:
 
 
 @kernel()
-def _polish(
-    tile: np.ndarray, n: int, spare: np.ndarray, notes: np.ndarray, done: np.ndarray, eps: float
-) -> None:
+def _polish(tile: np.ndarray, n: int, spare: np.ndarray, notes: np.ndarray, done: np.ndarray, eps: float) -> None:
     """Newton-Schulz steps R −= (RRᵀ − I)R/2, each of which squares the defect."""
     zero, half = splat(tile, 0), splat(tile, 0.5)
     for _ in range(8):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numba
 
-THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+THREADS: int = numba.config.NUMBA_NUM_THREADS
 
 _LEAST_WORK = 60_000
 """Nanoseconds, roughly. A smaller share is done before a sleeping thread has woken."""

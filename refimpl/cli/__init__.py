@@ -53,7 +53,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--vectors", type=Path, metavar="FILE", help="the vectors that the outputs were made from")
     check.add_argument("--rtol", type=float, help="the tolerance of an iterative solver")
     check.add_argument("--eta-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help="of eta times the norm of G")
-    check.add_argument("--sizes", type=int, nargs=2, metavar=("LEAST", "MOST"), help="the numbers of unknowns supported")
+    check.add_argument(
+        "--sizes", type=int, nargs=2, metavar=("LEAST", "MOST"), help="the numbers of unknowns supported"
+    )
     for command in (vectors, check):
         command.add_argument("--kind", help=_KINDS)
         command.add_argument("--dtype", help="float64 (default), float32, float16 or bfloat16")

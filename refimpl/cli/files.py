@@ -29,7 +29,9 @@ MOST_TEXT_BYTES = 250_000_000
 def split(name: str) -> tuple[Path, str | None]:
     """FILE, or FILE:NAME for one array of an .npz or .mat file."""
     file, _, key = name.rpartition(":")
-    return (Path(file), key) if file.lower().endswith((".npz", ".mat")) and not Path(name).exists() else (Path(name), None)
+    return (
+        (Path(file), key) if file.lower().endswith((".npz", ".mat")) and not Path(name).exists() else (Path(name), None)
+    )
 
 
 def read_matrix(name: str) -> Any:
@@ -102,7 +104,9 @@ def _npy_shape(file: IO[bytes]) -> tuple[int, ...]:
     header = formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
     shape, _, dtype = header(file)
     if dtype.hasobject:
-        raise ValueError("holds pickled objects, which are never loaded. Use np.save on numbers, or scipy.sparse.save_npz")
+        raise ValueError(
+            "holds pickled objects, which are never loaded. Use np.save on numbers, or scipy.sparse.save_npz"
+        )
     if dtype.itemsize > 32:
         raise ValueError(f"holds {dtype}, not numbers")
     return shape
@@ -138,8 +142,19 @@ def _mat(file: IO[bytes], key: str | None, _: Any) -> Any:
     return scipy.io.loadmat(file, variable_names=[key], spmatrix=False)[key]
 
 
+def _check_entries(content: bytes, layout: str, field: str) -> int:
+    """Returns where they start. SciPy would read the 1 of "1,5" or "1.0D+03" and pass over the rest."""
+    value = rb"[-+]?\d+" if "integer" in field else rb"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)"
+    entry = rb"[ \t]+".join([rb"\d+"] * 2 * (layout == "coordinate") + [value] * (field != "pattern"))
+    valid = re.match(rb"(?i)(?:\s*%%.*\n)*+\s*.*\n?((?:\s*+%s[ \t\r]*+(?:\n|\Z))*+\s*)" % entry, content)
+    assert valid is not None
+    if (end := valid.end()) < len(content):
+        number, text = content.count(b"\n", 0, end) + 1, content[end : end + 60].splitlines()[0].decode("latin-1")
+        raise ValueError(f"line {number}, {text!r}, is not one entry of a Matrix Market file of type {layout} {field}")
+    return valid.start(1)
+
+
 def _matrix_market(file: IO[bytes], *_: Any) -> Any:
-    """SciPy reads what starts like a number and passes over the rest of a line, so the body is checked too."""
     head = file.read(1 << 20).removeprefix(b"\xef\xbb\xbf")
     rows, columns, entries, layout, field, symmetry = scipy.io.mminfo(io.BytesIO(head))
     _require_size((rows, columns), entries if layout == "coordinate" else None)
@@ -151,16 +166,9 @@ def _matrix_market(file: IO[bytes], *_: Any) -> Any:
         raise ValueError(f"is far longer than its {entries} entries can be")
     if len(content := head + rest) < entries // 2:
         raise ValueError(f"is cut short: it declares {entries:,} entries in {len(content)} bytes")
-    header = re.match(rb"(?:\s*%.*\n)*\s*.*\n?", content)
-    assert header is not None
-    value = rb"[-+]?\d+" if "integer" in field else rb"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf|infinity|nan)"
-    line = rb"[ \t]+".join([rb"\d+"] * 2 * (layout == "coordinate") + [value] * (field != "pattern"))
-    end = re.compile(rb"(?:\s*+%s[ \t\r]*+(?:\n|\Z))*+\s*" % line, re.IGNORECASE).match(content, header.end()).end()  # type: ignore[union-attr]
-    if end < len(content):
-        number, text = content.count(b"\n", 0, end) + 1, content[end : end + 60].splitlines()[0].decode(errors="replace")
-        raise ValueError(f"line {number}, {text!r}, is not one entry of a Matrix Market file of type {layout} {field}")
+    body = _check_entries(content, layout, field)
     if layout == "array" and symmetry != "general":
-        found, wanted = len(content[header.end() :].split()), rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2
+        found, wanted = len(content[body:].split()), rows * (rows + (-1 if symmetry == "skew-symmetric" else 1)) // 2
         if found != wanted:
             raise ValueError(f"holds {found} numbers, but a {symmetry} array of {rows} rows has {wanted}")
     matrix = scipy.io.mmread(io.BytesIO(content + b"\n"), spmatrix=False)

@@ -52,7 +52,9 @@ def _game(options: argparse.Namespace) -> Game:
     matrix = files.read_matrix(options.file)
     rows, columns = matrix.shape
     if not options.skew:
-        return Game.bilinear(matrix, files.read_vector(options.a, rows, "--a"), files.read_vector(options.b, columns, "--b"))
+        return Game.bilinear(
+            matrix, files.read_vector(options.a, rows, "--a"), files.read_vector(options.b, columns, "--b")
+        )
     c = files.read_vector(options.c, rows, "--c")
     try:
         return Game(matrix, c)

@@ -20,11 +20,16 @@ def read_table(text: str, note: Callable[[str], None]) -> np.ndarray:
     if "\0" in text:
         raise ValueError("is not UTF-8 text. Save it as CSV UTF-8, or as .mtx, .npy, .npz or .mat")
     delimiter, rows = _cells(text.replace("−", "-"))
-    first = next((i for i, (_, cells) in enumerate(rows) if not all(_is_label(cell) or not cell for cell in cells)), None)
+    first = next(
+        (i for i, (_, cells) in enumerate(rows) if not all(_is_label(cell) or not cell for cell in cells)), None
+    )
     if first is None:
         raise ValueError("holds no numbers")
     headings = [row for row in rows[:first] if any(row[1])]
-    headings, rows, labelled = _without_labels(headings, _rectangle(rows[first:]), len(rows[first][1]))
+    table, cells_in_line = _rectangle(rows[first:]), len(rows[first][1])
+    headings, rows, labelled = _without_labels(headings, table, cells_in_line)
+    if len(table[0][1]) < cells_in_line:
+        note(f"{cells_in_line - len(table[0][1])} empty columns at the edge left out.")
     if headings:
         note(f"line {' and '.join(str(number) for number, _ in headings)} taken as a heading.")
     if labelled:
@@ -33,7 +38,9 @@ def read_table(text: str, note: Callable[[str], None]) -> np.ndarray:
 
 
 def _cells(text: str) -> tuple[str, Rows]:
-    lines = {i: line for i, line in enumerate(text.splitlines(), 1) if line.strip() and not re.match(r"\s*[#%](\s|$)", line)}
+    lines = {
+        i: line for i, line in enumerate(text.splitlines(), 1) if line.strip() and not re.match(r"\s*[#%](\s|$)", line)
+    }
     if declared := re.fullmatch(r"sep=(.)", lines.get(1, "")):
         del lines[1]
     # A title may hold any mark, so a line that starts with a letter has a say only if it is the last.
@@ -50,14 +57,18 @@ def _cells(text: str) -> tuple[str, Rows]:
 
 
 def _is_label(cell: str) -> bool:
-    return bool(re.match(r"[^\d+\-.,(]", cell) and re.search(r"[^\W\d]", cell)) and not (_NUMBER.fullmatch(cell) or _NO_VALUE.fullmatch(cell))
+    return bool(re.match(r"[^\d+\-.,(]", cell) and re.search(r"[^\W\d]", cell)) and not (
+        _NUMBER.fullmatch(cell) or _NO_VALUE.fullmatch(cell)
+    )
 
 
 def _rectangle(rows: Rows) -> Rows:
     """Without the empty rows and columns around the table."""
     while not any(rows[-1][1]):
         rows.pop()
-    width = max(len(cells) - next((i for i, cell in enumerate(reversed(cells)) if cell), len(cells)) for _, cells in rows)
+    width = max(
+        len(cells) - next((i for i, cell in enumerate(reversed(cells)) if cell), len(cells)) for _, cells in rows
+    )
     margin = min(next((i for i, cell in enumerate(cells) if cell), width) for _, cells in rows)
     for number, cells in rows:
         if not any(cells):
@@ -75,7 +86,13 @@ def _counts(cells: Sequence[str]) -> bool:
 
 def _without_labels(headings: Rows, rows: Rows, cells_in_line: int) -> tuple[Rows, Rows, bool]:
     (line, top), side = rows[0], [cells[0] for _, cells in rows]
-    if len(rows) > 1 and len(top) > 1 and not top[0] and _counts(top[1:]) and (_counts(side[1:]) or all(map(_is_label, side[1:]))):
+    if (
+        len(rows) > 1
+        and len(top) > 1
+        and not top[0]
+        and _counts(top[1:])
+        and (_counts(side[1:]) or all(map(_is_label, side[1:])))
+    ):
         return [*headings, rows[0]], [(number, cells[1:]) for number, cells in rows[1:]], True
     names = headings[-1][1] if headings else []
     named = sum(map(bool, names))
@@ -91,7 +108,9 @@ def _without_labels(headings: Rows, rows: Rows, cells_in_line: int) -> tuple[Row
         raise ValueError("its first column may be an index, or data. Delete that column, or the heading above it")
     fractional = all(re.search("[.,eE]", cell) for _, cells in rows[1:] for cell in cells)
     if not headings and len(rows) > 1 and len(top) > 1 and _counts(top) and fractional:
-        raise ValueError(f"line {line} may number the columns, or be data. Delete it, or write its {top[0]} as {top[0]}.0")
+        raise ValueError(
+            f"line {line} may number the columns, or be data. Delete it, or write its {top[0]} as {top[0]}.0"
+        )
     return headings, rows, False
 
 
@@ -112,4 +131,7 @@ def _numbers(rows: Rows, delimiter: str) -> np.ndarray:
         if not _NUMBER.fullmatch(cell):
             cause = f"is not a plain number: {cells[index][:40]!r}" if cell else "is empty. Write 0 for a zero"
             raise ValueError(f"{place(index)} {cause}")
-    return np.array(plain, float).reshape(len(rows), width)
+    values = np.array(plain, float)
+    for index in np.flatnonzero(~np.isfinite(values))[:1]:
+        raise ValueError(f"{place(index)} is not finite: {cells[index]!r}")
+    return values.reshape(len(rows), width)

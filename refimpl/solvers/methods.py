@@ -111,9 +111,7 @@ class Iterative:
             raise Stalled(f"it would need more than {MOST_CALLS:,} operator calls")
         while True:
             try:
-                return recurrence.iterate(
-                    operator, h, r, target, budget, recurrence.chebyshev_weight(h * reach)
-                )
+                return recurrence.iterate(operator, h, r, target, budget, recurrence.chebyshev_weight(h * reach))
             except Stalled:
                 if reach > 2 * operator.size.bound or not reach:
                     raise
@@ -124,9 +122,7 @@ Method = Factored | Iterative | None
 """None stands for the Schur planes, which never fail."""
 
 
-def factorisations(
-    operator: Operator, h: float, dtype: np.dtype, keep_norm: bool = True
-) -> Iterator[Factored]:
+def factorisations(operator: Operator, h: float, dtype: np.dtype, keep_norm: bool = True) -> Iterator[Factored]:
     """From the cheapest to the most stable."""
     stiffness = h * operator.size.bound
     if not stiffness < 1e100:

@@ -25,9 +25,7 @@ from ..operators import Operator
 from .refinement import Budget, Stalled
 
 
-def iterate(
-    operator: Operator, h: float, r: Array, target: float, budget: Budget, weight: float | None
-) -> Array:
+def iterate(operator: Operator, h: float, r: Array, target: float, budget: Budget, weight: float | None) -> Array:
     """m with a residual of norm ``target``, or the last iterate. A ``weight`` of None means minres."""
     backend, xp = operator.backend, operator.xp
     if not operator.skew and h * operator.size.bound < 0.03 / math.sqrt(EPS[r.dtype]):

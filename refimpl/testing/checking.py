@@ -37,7 +37,9 @@ class Scope:
     def report(self, kind: str, precision: Precision, answers: Iterator[tuple[Case, Any, Any, Any]]) -> Report:
         rtol = 0.0 if self.rtol is None else inputs.tolerance(self.rtol, np.dtype(float))
         if rtol > 5e-3:
-            raise ValueError(f"With rtol = {rtol:g}, a wrong formula would pass. The most that can be declared is 0.005.")
+            raise ValueError(
+                f"With rtol = {rtol:g}, a wrong formula would pass. The most that can be declared is 0.005."
+            )
         outcomes = [Outcome(case, precision, rtol, *answer) for case, *answer in answers]
         if not any(outcome.judged and outcome.case.stiffness for outcome in outcomes):
             raise ValueError(f"No case that counts in {precision.name} lies within eta_range and sizes.")

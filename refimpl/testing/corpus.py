@@ -22,6 +22,9 @@ LEVELS = (1e-6, 1e-3, 1e-2, 0.1, 0.5, 1.0, 3.0, 10.0, 1e2, 1e3, 1e4, 1e6, 1e8, 1
 STEPS = 5
 """The length of a trajectory."""
 
+OFFSET, AT_REST, BENT, SCALED = "c ≠ 0", "x = 0", "B ≠ 0", "very large or small inputs"
+"""Traits of a case that the verdict or the diagnosis looks at."""
+
 Size = int | tuple[int, int]
 _NAMED = {"J": np.array([[0.0, 1], [-1, 0]]), "G3": np.array([[0.0, 1, 2], [-1, 0, 3], [-2, -3, 0]])}
 _SKEW: list[tuple[Size, str]] = [
@@ -87,12 +90,15 @@ class _Draft:
             digest.hexdigest()[:8],
             inputs,
             {name: np.asarray(value) for name, value in expected.items()},
-            {name: max(scale, 16 * self.precision.tiny) if scale else 1.0 for name, scale in zip(expected, scales, strict=True)},
+            {
+                name: max(scale, 16 * self.precision.tiny) if scale else 1.0
+                for name, scale in zip(expected, scales, strict=True)
+            },
             bound,
             len(self.x),
             self.level,
             self.eta * self.norm,
-            tuple(trait for trait in self.traits if trait != "c ≠ 0" or "c" in inputs or "a" in inputs),
+            tuple(trait for trait in self.traits if trait != OFFSET or "c" in inputs or "a" in inputs),
         )
 
 
@@ -116,14 +122,14 @@ def _drafts(two_players: bool, precision: Precision, seed: int, stiffest: float,
             c = uniform(rng, n) * G_scale * x_scale * bool(offset) + 0
             eta = level * (1 if column < 2 else 0.75 + 0.23 * rng.random()) / G_scale / (size_of_G or 1)
             traits = {
-                "c ≠ 0": offset,
-                "x = 0": at_rest,
+                OFFSET: offset,
+                AT_REST: at_rest,
                 "G = 0": not size_of_G,
                 "an odd size": n % 2,
                 "players of unequal size": two_players and len(set(matrix.shape)) > 1,
                 "a singular G": n % 2 or spectrum in ("zero", "deficient") or np.ptp(size) > 0,
                 f"a {spectrum} spectrum": spectrum in ("graded", "repeated"),
-                "very large or small inputs": (G_scale, x_scale) != (1, 1),
+                SCALED: (G_scale, x_scale) != (1, 1),
             }
             matrix, c, x, step = (precision.round(v).astype(float) for v in (matrix * G_scale, c, x, eta))
             present = tuple(name for name, holds in traits.items() if holds)
@@ -154,7 +160,7 @@ def _trajectory(draft: _Draft) -> Iterator[Case]:
         # A candidate that keeps its own state carries its earlier errors along.
         scale = max(scale, case.scales["u"])
         yield replace(case, step=step, scales=dict.fromkeys("uv", scale * (1 + step / 2)))
-        other = random_game(draft.matrix.shape, "spread", draft.rng).A * (draft.norm * (-1) ** step)  # type: ignore[operator]
+        other = np.asarray(random_game(draft.matrix.shape, "spread", draft.rng).A) * draft.norm
         share = (0, 0.9, 0.01, 0.9, 0)[step]
         matrix, x = draft.matrix + share * (0.9 * other - draft.matrix), np.concatenate([*case.expected.values()])
         draft = replace(draft, matrix=draft.rounded(matrix), x=draft.rounded(x))
@@ -162,7 +168,7 @@ def _trajectory(draft: _Draft) -> Iterator[Case]:
 
 def _nonlinear(linearized: bool) -> Callable[[_Draft], Iterator[Case]]:
     def cases(draft: _Draft) -> Iterator[Case]:
-        if "very large or small inputs" in draft.traits:
+        if SCALED in draft.traits:
             return
         n = len(draft.x)
         bent = draft.rounded(uniform(draft.rng, 3, n) / math.sqrt(n))
@@ -171,10 +177,12 @@ def _nonlinear(linearized: bool) -> Callable[[_Draft], Iterator[Case]]:
             scale = max(norm(draft.x), norm(x))
             # The cubic term's rounding adds to the condition.
             reach = abs(draft.x) if linearized else np.maximum(abs(draft.x), abs(x + draft.x) / 2)
-            worse = 1 + draft.eta * norm(nonlinear.jacobian(0 * draft.matrix, abs(B), reach)) / (2 + draft.eta * draft.norm)
+            worse = 1 + draft.eta * norm(nonlinear.jacobian(0 * draft.matrix, abs(B), reach)) / (
+                2 + draft.eta * draft.norm
+            )
             inputs = {"G": draft.matrix, "c": draft.c, "B": B, "x": draft.x, "eta": draft.eta}
             case = draft.case(inputs, {"x": x}, [scale * worse], bound)
-            yield replace(case, traits=case.traits + ("B ≠ 0",) * bool(B.any()))
+            yield replace(case, traits=case.traits + (BENT,) * bool(B.any()))
 
     return cases
 
@@ -184,7 +192,9 @@ def _step_gradients(draft: _Draft) -> Iterator[Case]:
     reach = max(norm(draft.x), norm(oracle.step(game, draft.x, eta).x))
     expected = dict(zip(("G", "c", "x", "eta"), derivatives.step_vjp(game, draft.x, eta, w), strict=True))
     scales = [norm(w) * factor for factor in (eta * reach, eta, 1, draft.norm * reach + norm(draft.c))]
-    yield draft.case({"G": draft.matrix, "c": draft.c, "x": draft.x, "eta": eta, "cotangent": w}, expected, scales, None)
+    yield draft.case(
+        {"G": draft.matrix, "c": draft.c, "x": draft.x, "eta": eta, "cotangent": w}, expected, scales, None
+    )
 
 
 def _cayley_gradients(draft: _Draft) -> Iterator[Case]:

@@ -18,6 +18,10 @@ def cayley(z: np.ndarray) -> np.ndarray:
     return (1 - z / 2) / (1 + z / 2)
 
 
+def resolvent(z: np.ndarray) -> np.ndarray:
+    return 1 / (1 + z / 2)
+
+
 REVERSED = Finding("reversed_sign", "Reversed sign: it turns the opposite way, as with −G or the transpose of R.")
 DOUBLED = Finding("doubled_step", "η stands in for η/2, so the step is twice as long as it should be.")
 HALVED = Finding("halved_step", "η is halved twice, so the step is half as long as it should be.")
@@ -40,7 +44,11 @@ def formulas() -> Iterator[tuple[Scalar, list[Finding]]]:
     named: list[tuple[Scalar, str, str]] = [
         (lambda z: 1 - z, "explicit_euler", "It is explicit Euler, x − ηF(x): plain descent-ascent."),
         (lambda z: 1 / (1 + z), "implicit_euler", "It is implicit Euler, (I + ηG)⁻¹x: the proximal point step."),
-        (lambda z: 1 / (1 + z / 2), "midpoint", "It returns the midpoint m, an implicit Euler step of η/2, in place of 2m − x."),
+        (
+            resolvent,
+            "midpoint",
+            "It returns the midpoint m, an implicit Euler step of η/2, in place of 2m − x.",
+        ),
         (lambda z: np.exp(-z), "exponential", "It is the matrix exponential exp(−ηG), which turns by ηω."),
         (lambda z: 1 - z + z**2, "extragradient", "It is extragradient: the series I − ηG + η²G²."),
         (lambda z: 1 + 0 * z, "no_step", "It does not move: x comes back unchanged."),
@@ -72,15 +80,15 @@ def misplaced(how: str) -> Finding:
     return Finding("c_misplaced", f"c is misplaced: {how}. The step should solve (I + hG)x⁺ = (I − hG)x − ηc.")
 
 
-OFFSETS: list[tuple[Callable[[np.ndarray, float], np.ndarray], Finding]] = [
-    # What multiplies c. The right factor is −η/(1 + z/2).
-    (lambda z, eta: 0 * z, DROPPED),
-    (lambda z, eta: eta / (1 + z / 2), misplaced("it is added where it should be subtracted")),
-    (lambda z, eta: -eta + 0 * z, misplaced("−ηc is applied after the solve")),
-    (lambda z, eta: -eta * cayley(z), misplaced("−ηc is applied before the rotation")),
-    (lambda z, eta: -eta / (2 + z), misplaced("it has half of its weight")),
-    (lambda z, eta: -2 * eta / (1 + z / 2), misplaced("it has twice its weight")),
-    (lambda z, eta: -1 / (1 + z / 2), misplaced("it is not multiplied by η")),
+OFFSETS: list[tuple[Scalar, int, Finding]] = [
+    # −c is multiplied by a formula and a power of η, which should be the resolvent and 1.
+    (lambda z: 0 * z, 1, DROPPED),
+    (lambda z: -resolvent(z), 1, misplaced("it is added where it should be subtracted")),
+    (lambda z: 1 + 0 * z, 1, misplaced("−ηc is applied after the solve")),
+    (cayley, 1, misplaced("−ηc is applied before the rotation")),
+    (lambda z: resolvent(z) / 2, 1, misplaced("it has half of its weight")),
+    (lambda z: resolvent(z) * 2, 1, misplaced("it has twice its weight")),
+    (resolvent, 0, misplaced("it is not multiplied by η")),
 ]
 PLAYER_OFFSETS: list[tuple[int, int, Finding]] = [
     # The factors on a and on b.

@@ -4,7 +4,6 @@ The cubic term is the gradient of a convex function. So F is monotone, the midpo
 is at most the norm of its residual, as in the linear case. That residual is computed in rational numbers.
 """
 
-from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
@@ -26,12 +25,11 @@ def certified_step(
 ) -> tuple[np.ndarray, float]:
     """The linearly implicit step or the full one, and a bound on its error."""
     rational = np.vectorize(lambda value: Fraction(float(value)), otypes=[object])
-    exact, h, start = [rational(array) for array in (G, c, B)], Fraction(eta) / 2, rational(x)
-    F, J = field(*exact, start), jacobian(exact[0], exact[2], start)  # type: ignore[call-arg]
-    model: Callable[[np.ndarray], np.ndarray] = lambda m: F + J @ (m - start) if linearized else field(*exact, m)  # type: ignore[call-arg]  # noqa: E731
-    m = start
+    (exact_G, exact_c, exact_B, start), h = map(rational, (G, c, B, x)), Fraction(eta) / 2
+    F, J, m = field(exact_G, exact_c, exact_B, start), jacobian(exact_G, exact_B, start), start
     for _ in range(200):
-        residual = (m - start + h * model(m)).astype(float)
+        at_m = F + J @ (m - start) if linearized else field(exact_G, exact_c, exact_B, m)
+        residual = (m - start + h * at_m).astype(float)
         if norm(residual) <= 1e-20 * max(norm(x), norm(m.astype(float))):
             following = (2 * m - start).astype(float)
             return following, 2.01 * norm(residual) + 2.0**-53 * norm(following)

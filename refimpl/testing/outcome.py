@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import norm
-from .corpus import Case
+from .corpus import AT_REST, BENT, OFFSET, Case
 from .precision import Precision
 
 
@@ -54,9 +54,12 @@ class Outcome:
         return self.error <= self.allowed
 
     @property
+    def missing(self) -> bool:
+        return self.fault is not None and self.fault.mistake == "missing"
+
+    @property
     def failed(self) -> bool:
-        missing = self.fault is not None and self.fault.mistake == "missing"
-        return missing or (self.judged and (not self.right or bool(self.mutated)))
+        return self.missing or (self.judged and (not self.right or bool(self.mutated)))
 
     @cached_property
     def linear(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
@@ -76,7 +79,7 @@ class Outcome:
     @property
     def drift(self) -> float | None:
         """How much the norm changed, in a case that should keep it."""
-        if {"c ≠ 0", "x = 0", "B ≠ 0"} & set(self.case.traits) or "cotangent" in self.case.inputs:
+        if {OFFSET, AT_REST, BENT} & set(self.case.traits) or "cotangent" in self.case.inputs:
             return None
         if self.fault:
             return math.inf
@@ -101,7 +104,9 @@ def interpret(case: Case, returned: Any) -> tuple[dict[str, np.ndarray], Fault |
         return {}, Fault("type", f"returned something that np.asarray cannot read as {', '.join(names)} ({error})")
     for name, array in arrays.items():
         if array.shape != case.expected[name].shape:
-            return {}, Fault("shape", f"returned a wrong shape for {name}: {array.shape}, not {case.expected[name].shape}")
+            return {}, Fault(
+                "shape", f"returned a wrong shape for {name}: {array.shape}, not {case.expected[name].shape}"
+            )
         if not np.isfinite(array).all():
             return {}, Fault("not_finite", "returned NaN or inf")
     if gradients and "G" in arrays:

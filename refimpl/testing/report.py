@@ -49,7 +49,9 @@ class Report:
         precision, failed = outcomes[0].precision, [outcome for outcome in outcomes if outcome.failed]
         drift = max(precision.drift, 10 * outcomes[0].rtol)
         # Among the smallest, the one nearest η‖G‖ = 1 is the easiest to work out by hand.
-        smallest = min(failed, key=lambda o: (o.case.n, o.case.step, len(o.case.traits), abs(math.log(o.case.level))), default=None)
+        smallest = min(
+            failed, key=lambda o: (o.case.n, o.case.step, len(o.case.traits), abs(math.log(o.case.level))), default=None
+        )
         return cls(
             kind,
             precision.name,
@@ -59,7 +61,7 @@ class Report:
             rows,
             _up_to(rows, [row.ratio <= 1 and row.verdict != "not judged" for row in rows]),
             _up_to(rows, [row.norm_drift is not None and row.norm_drift <= drift for row in rows]),
-            smallest and _code(kind, smallest, outcomes),
+            None if smallest is None else _code(kind, smallest, outcomes),
         )
 
     def __bool__(self) -> bool:
@@ -78,7 +80,9 @@ class Report:
         lines.append(f"{'η‖G‖':>7} {'cases':>6} {'error':>9} {'/allowed':>9} {'norm drift':>11}")
         for row in self.rows:
             drift = "" if row.norm_drift is None else f"{row.norm_drift:.1e}"
-            lines.append(f"{row.stiffness:>7g} {row.cases:>6} {row.error:>9.1e} {row.ratio:>9.2g} {drift:>11}  {row.verdict}")
+            lines.append(
+                f"{row.stiffness:>7g} {row.cases:>6} {row.error:>9.1e} {row.ratio:>9.2g} {drift:>11}  {row.verdict}"
+            )
         lines.append("")
         for claim, level in (("Right", self.right_up_to), ("Norm preserved", self.norm_preserved_up_to)):
             if level is not None:

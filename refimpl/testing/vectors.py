@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,9 @@ class Vectors:
             raise ValueError(f"{path}: this version reads vectors of format {FORMAT}, not {content.get('format')!r}.")
         try:
             precision = precision_of(content["dtype"])
-            return cls(content["kind"], precision, content["seed"], [_case(case, precision) for case in content["cases"]])
+            return cls(
+                content["kind"], precision, content["seed"], [_case(case, precision) for case in content["cases"]]
+            )
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise ValueError(f"{path}: not a whole file of vectors ({type(error).__name__}: {error}).") from None
 
@@ -55,9 +57,11 @@ class Vectors:
 
 
 def _case(fields: dict[str, Any], precision: Precision) -> Case:
-    inputs = {name: float(value) if name == "eta" else precision.round(value) for name, value in fields["inputs"].items()}
+    inputs = {
+        name: float(value) if name == "eta" else precision.round(value) for name, value in fields["inputs"].items()
+    }
     expected = {name: np.array(value, float) for name, value in fields["expected"].items()}
-    return Case(**fields | {"inputs": inputs, "expected": expected, "traits": tuple(fields["traits"])})
+    return replace(Case(**fields), inputs=inputs, expected=expected, traits=tuple(fields["traits"]))
 
 
 def _numbers(value: Any) -> Iterator[float]:
@@ -75,13 +79,18 @@ def _answer(case: Case, outputs: dict[str, Any]) -> tuple[dict[str, np.ndarray],
     if given is None:
         return {}, Fault("raised", "gave no answer")
     try:
-        numbers = np.array(list(_numbers([given[name] for name in case.expected] if isinstance(given, dict) else given)))
+        numbers = np.array(
+            list(_numbers([given[name] for name in case.expected] if isinstance(given, dict) else given))
+        )
     except (KeyError, ValueError, OverflowError) as error:
         return {}, Fault("type", f"gave something else than the numbers of {', '.join(case.expected)} ({error!r})")
     ends = np.cumsum([part.size for part in case.expected.values()])
     if len(numbers) != ends[-1]:
         return {}, Fault("shape", f"gave {len(numbers)} numbers in place of {ends[-1]}: a wrong shape")
-    parts = [flat.reshape(part.shape) for flat, part in zip(np.split(numbers, ends[:-1]), case.expected.values(), strict=True)]
+    parts = [
+        flat.reshape(part.shape)
+        for flat, part in zip(np.split(numbers, ends[:-1]), case.expected.values(), strict=True)
+    ]
     return interpret(case, parts if len(parts) > 1 else parts[0])
 
 

@@ -35,6 +35,8 @@ def line(row: dict[str, Any]) -> str:
 
 
 def main(plan: Plan, groups: Sequence[str] | None, out: Path) -> int:
+    if unknown := set(groups or ()) - set(GROUPS):
+        raise ValueError(f"There is no group {unknown.pop()!r}. Choose from: {', '.join(GROUPS)}.")
     for peer in ("torch", "flint"):
         if not find_spec(peer):
             print(f"{peer} is not installed, so it is left out as a peer.")

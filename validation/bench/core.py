@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -61,7 +62,7 @@ def batched_cayley(plan: Plan) -> Iterator[Race]:
         yield Race(
             "Batched cayley",
             f"{len(G):,} × {n}², {G.dtype}, η‖G‖ = {eta:g}",
-            lambda G=G, eta=eta: cayley(G, eta, backend=plan.backend),  # type: ignore[misc]
+            partial(cayley, G, eta, backend=plan.backend),
             _solvers(G, eta, xp),
             100 * eta * np.finfo(dtype).eps,
             (10 if plan.device else 5 if n <= 16 else 3) if aimed else None,
@@ -88,7 +89,10 @@ def _krylov_races(plan: Plan, unknowns: int, structure: str, eta: float, dtype: 
 
     game, case = Game.bilinear(A), f"{unknowns:,} unknowns, {structure}, {x.dtype}, η‖G‖ = {eta:g}"
     aimed = dtype == "d" and plan.backend != "numpy" and (plan.device or unknowns >= 200_000)
-    for name, peer, target in (("gmres", by_gmres, 3 if plan.device else 8), ("cg", by_cg, None if plan.device else 1.5)):
+    for name, peer, target in (
+        ("gmres", by_gmres, 3 if plan.device else 8),
+        ("cg", by_cg, None if plan.device else 1.5),
+    ):
         yield Race(
             f"Matrix-free step against {name}",
             case,
@@ -125,7 +129,14 @@ def _schur_races(n: int) -> Iterator[Race]:
         "eigh": lambda: np.linalg.eigh(1j * G)[0][::-1][: n // 2],
     }
     for (name, peer), target in zip(peers.items(), (3, 2), strict=True):
-        yield Race(f"skew_schur against {name}", f"n = {n}", lambda: skew_schur(G).omega, {name: peer}, 1e-12, target * (n >= 500) or None)
+        yield Race(
+            f"skew_schur against {name}",
+            f"n = {n}",
+            lambda: skew_schur(G).omega,
+            {name: peer},
+            1e-12,
+            target * (n >= 500) or None,
+        )
     both = whole(A)
     yield Race(
         "skew_schur of two players",
@@ -183,21 +194,20 @@ def dense_step(plan: Plan) -> Iterator[Race]:
         yield _dense_race(plan, *case)
 
 
+def _solve_race(name: str, A: Any, backend: str, target: float | None) -> Race:
+    a, b = -A @ state(A.shape[1]), -A.T @ state(A.shape[0])
+    least_squares = partial(lsqr, atol=0, btol=1e-10, conlim=0, iter_lim=10**6)
+    peer = {"lsqr twice": lambda: np.concatenate([least_squares(A.T, -b)[0], least_squares(A, -a)[0]])}
+    return Race("solve", name, lambda: solve(Game.bilinear(A, a, b), backend=backend).x, peer, 1e-6, target)
+
+
 def equilibrium(plan: Plan) -> Iterator[Race]:
-    files = [] if plan.data is None else sorted(plan.data.rglob("illc1850.mtx*"))
-    for name, A in [("random, 2,000 a player", sparse_payoff(2000, "random") + sp.identity(2000))] + [
-        ("illc1850", scipy.io.mmread(file, spmatrix=False).tocsr()) for file in files[:1]
-    ]:
-        a, b = -A @ state(A.shape[1]), -A.T @ state(A.shape[0])
-        options = {"atol": 0, "btol": 1e-10, "conlim": 0, "iter_lim": 10**6}
-        yield Race(
-            "solve",
-            name,
-            lambda A=A, a=a, b=b: solve(Game.bilinear(A, a, b), backend=plan.backend).x,  # type: ignore[misc]
-            {"lsqr twice": lambda A=A, a=a, b=b, options=options: np.concatenate([lsqr(A.T, -b, **options)[0], lsqr(A, -a, **options)[0]])},  # type: ignore[misc]
-            1e-6,
-            30 if name == "illc1850" else None,
-        )
+    for size in plan.sizes(2000, 100_000):
+        A = sparse_payoff(size, "random") + sp.identity(size)
+        yield _solve_race(f"random and well conditioned, {size:,} a player", A, plan.backend, None)
+    for name, target in (("illc1850", 30), ("lp_e226", None), ("ash219", None)) if plan.data else ():
+        for file in sorted(Path(plan.data or "").rglob(f"{name}.mtx*"))[:1]:
+            yield _solve_race(name, scipy.io.mmread(file, spmatrix=False).tocsr(), plan.backend, target)
 
 
 def repeated_steps(plan: Plan) -> Iterator[Race]:
@@ -209,7 +219,9 @@ def repeated_steps(plan: Plan) -> Iterator[Race]:
             y = R @ y
         return y
 
-    yield Race("advance", f"{steps:,} steps, n = 200", lambda: advance(Game(G), x, 1, steps).x, {"loop": loop}, 1e-7, 500)
+    yield Race(
+        "advance", f"{steps:,} steps, n = 200", lambda: advance(Game(G), x, 1, steps).x, {"loop": loop}, 1e-7, 500
+    )
     for n in plan.sizes(4, 30, 300):
         yield _stepper_race(n)
 
@@ -226,7 +238,14 @@ def _oracle_race(n: int, eta: float) -> Race:
     flint.ctx.prec = 128
     M, r = flint.arb_mat(np.eye(n).tolist()) + flint.arb_mat(G.tolist()) * (eta / 2), flint.arb_mat(x[:, None].tolist())
     peer = {"flint": lambda: np.array([float(entry) for entry in (2 * M.solve(r) - r).entries()])}
-    return Race("oracle.step", f"n = {n}, η‖G‖ = {eta:g}", lambda: oracle.step(Game(G), x, eta).x, peer, 1e-15, 20 if n >= 200 else None)
+    return Race(
+        "oracle.step",
+        f"n = {n}, η‖G‖ = {eta:g}",
+        lambda: oracle.step(Game(G), x, eta).x,
+        peer,
+        1e-15,
+        20 if n >= 200 else None,
+    )
 
 
 def certified(plan: Plan) -> Iterator[Race]:

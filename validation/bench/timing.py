@@ -4,11 +4,12 @@ import time
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from refimpl.arrays import norm, on_device, to_host
+from refimpl.arrays import norm, to_host
 
 Runner = Callable[[], Any]
 
@@ -32,11 +33,11 @@ class Race:
 def _array(answer: Any) -> np.ndarray:
     if hasattr(answer, "detach"):
         return answer.detach().cpu().numpy()
-    return np.asarray(to_host(answer), float) if not on_device(answer) else answer.get()
+    return np.asarray(to_host(answer), float)
 
 
 def _timed(runner: Runner, repeats: int, device: bool) -> tuple[float, Any]:
-    wait = __import__("cupy").cuda.runtime.deviceSynchronize if device else lambda: None
+    wait = import_module("cupy").cuda.runtime.deviceSynchronize if device else lambda: None
     wait()
     start = time.perf_counter()
     for _ in range(repeats):

@@ -29,7 +29,7 @@ def _perceptron(parameters: list[torch.Tensor], a: torch.Tensor) -> torch.Tensor
 class _Peer:
     """Parameter tensors, the first ``split`` of them the first player's, and a loss for each player."""
 
-    def __init__(self, x: np.ndarray, shapes: list[tuple[int, ...]], split: int, losses: Losses) -> None:
+    def __init__(self, x: np.ndarray, shapes: list[Any], split: int, losses: Losses) -> None:
         pieces = torch.tensor(x).split([int(np.prod(shape)) for shape in shapes])
         self.parameters = [p.reshape(shape).clone().requires_grad_() for p, shape in zip(pieces, shapes, strict=True)]
         self.players = [player for player in (self.parameters[:split], self.parameters[split:]) if player]
@@ -87,7 +87,10 @@ def _gan_races(case: str, generator: tuple[int, ...], discriminator: tuple[int, 
         return -on_fake, on_fake + functional.softplus(-_perceptron(parameters[split:], torch.from_numpy(real))).mean()
 
     yield _adam_race(case, x, lambda: model.on(real, noise), _Peer(x, shapes, split, losses), backend)
-    optimizer, peer = Midpoint(2.0, control=False, truncate=PRODUCTS, average=None, backend=backend), _Peer(x, shapes, split, losses)
+    optimizer, peer = (
+        Midpoint(2.0, control=False, truncate=PRODUCTS, average=None, backend=backend),
+        _Peer(x, shapes, split, losses),
+    )
 
     def ours() -> np.ndarray:
         batch = model.on(real, noise)
@@ -103,7 +106,9 @@ def _rnn_race(backend: str) -> Race:
     def losses(parameters: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         W, U, b, w, offset = parameters
         weights = [U.T, W.T, b, torch.zeros_like(b)]
-        state = torch.rnn_tanh(torch.from_numpy(sequences), b.new_zeros(1, 50, 32), weights, True, 1, 0.0, True, False, True)[1]
+        state = torch.rnn_tanh(
+            torch.from_numpy(sequences), b.new_zeros(1, 50, 32), weights, True, 1, 0.0, True, False, True
+        )[1]
         return (functional.mse_loss(state[0] @ w + offset, torch.from_numpy(targets)) / 2,)
 
     peer = _Peer(x, [(32, 32), (2, 32), (32,), (32,), (1,)], 5, losses)

@@ -26,7 +26,9 @@ class Adversarial:
         self.first, self.jacobian = self.model.first, setting.get("jacobian", "coupling")
         self.noise = draws(context.seeds, 0, (BATCH, self.model.noise_size), self.backend)
         shape = (2, 256 if context.quick else samples, self.model.noise_size)
-        self.validation_noise, self.test_noise = self.backend.asarray(np.random.default_rng(0).standard_normal(shape, "f"))
+        self.validation_noise, self.test_noise = self.backend.asarray(
+            np.random.default_rng(0).standard_normal(shape, "f")
+        )
         self.fixed: list[Any] = []
 
     def start(self) -> Array:
@@ -68,7 +70,9 @@ class Adversarial:
         return self._judge(x, True)
 
 
-def methods(plain: Ladder, adaptive: Ladder, r1: Ladder, tolerance: Ladder, midpoint: dict[str, Any]) -> dict[str, Method]:
+def methods(
+    plain: Ladder, adaptive: Ladder, r1: Ladder, tolerance: Ladder, midpoint: dict[str, Any]
+) -> dict[str, Method]:
     """The ladders are those of the step size without and with Adam's metric, of R1, and of step control."""
     adam: Grid = {"eta": adaptive, "beta1": (0.0, 0.5)}
     penalized: Grid = {"eta": adaptive, "r1": r1}
@@ -81,7 +85,9 @@ def methods(plain: Ladder, adaptive: Ladder, r1: Ladder, tolerance: Ladder, midp
         "extra_adam": Method("extra_adam", adam),
         "adam_r1": Method("adam", penalized, {"beta1": 0.5}),
         "midpoint_r1": Method("midpoint", controlled | {"r1": r1}, ours),
-        "midpoint_no_control": Method("midpoint", {"eta": Ladder(adaptive.first, adaptive.ratio, 8)}, ours | {"control": False}),
+        "midpoint_no_control": Method(
+            "midpoint", {"eta": Ladder(adaptive.first, adaptive.ratio, 8)}, ours | {"control": False}
+        ),
     }
     ablations: dict[str, dict[str, Any]] = {
         "no_coupling": {"jacobian": "curvature"},

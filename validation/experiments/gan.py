@@ -53,7 +53,19 @@ def unpack(picture: str) -> np.ndarray:
     return np.frombuffer(zlib.decompress(base64.b64decode(picture)), np.uint8).reshape(-1, 28, 28)
 
 
-_METHODS = methods(Ladder(0.01, 1.8, 8), Ladder(5e-4, 2, 4), Ladder(0.1, 4, 4), Ladder(0.02, 1.5, 8, 1), {"truncate": 2})
+_METHODS = methods(
+    Ladder(0.01, 1.8, 8), Ladder(5e-4, 2, 4), Ladder(0.1, 4, 4), Ladder(0.02, 1.5, 8, 1), {"truncate": 2}
+)
 TASKS = {
-    "mnist": Task("GAN on MNIST", "Fréchet distance", DigitGAN, _METHODS, 120, 10, checkpoints=5, tuning_seeds=1, needs=mnist.locate)
+    "mnist": Task(
+        "GAN on MNIST",
+        "Fréchet distance",
+        DigitGAN,
+        _METHODS,
+        120,
+        10,
+        checkpoints=5,
+        tuning_seeds=1,
+        needs=mnist.locate,
+    )
 }

@@ -33,5 +33,9 @@ class MixtureGAN(Adversarial):
         return figures | ({"picture": points[:300].astype(float).round(2).ravel().tolist()} if final else {})
 
 
-_METHODS = methods(Ladder(0.02, 2, 6), Ladder(1e-3, 2.5, 3), Ladder(0.003, 5, 3), Ladder(0.02, 1.8, 6, 1), {"truncate": 2})
-TASKS = {"ring": Task("GAN on a Gaussian mixture", "share of misplaced samples", MixtureGAN, _METHODS, 6, 6, tuning_seeds=1)}
+_METHODS = methods(
+    Ladder(0.02, 2, 6), Ladder(1e-3, 2.5, 3), Ladder(0.003, 5, 3), Ladder(0.02, 1.8, 6, 1), {"truncate": 2}
+)
+TASKS = {
+    "ring": Task("GAN on a Gaussian mixture", "share of misplaced samples", MixtureGAN, _METHODS, 6, 6, tuning_seeds=1)
+}

@@ -67,7 +67,8 @@ def load(data: Path | None) -> tuple[Digits, Digits, Digits]:
     """Digits for training and for validation, five to one, and the test digits."""
     arrays = [read_idx(path) for path in locate(data)]
     known, test = (
-        Digits(images.reshape(len(labels), 784) / np.float32(255), labels) for images, labels in (arrays[:2], arrays[2:])
+        Digits(images.reshape(len(labels), 784) / np.float32(255), labels)
+        for images, labels in (arrays[:2], arrays[2:])
     )
     cut = len(known.labels) * 5 // 6
     return known.part(slice(cut)), known.part(slice(cut, None)), test

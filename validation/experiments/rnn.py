@@ -66,7 +66,9 @@ class Forecasting:
         data = [laser(seed, context) if noise is None else pendulum(seed, noise) for seed in self.seeds]
         self.sequences, self.targets = (backend.asarray(np.stack(arrays)) for arrays in zip(*data, strict=True))
         self.model = RNN(self.sequences.shape[-1], orthogonal=context.setting.get("orthogonal", False), backend=backend)
-        _, self.validation, self.testing = (self.model.on(self.sequences[:, rows], self.targets[:, rows]) for rows in _PARTS)
+        _, self.validation, self.testing = (
+            self.model.on(self.sequences[:, rows], self.targets[:, rows]) for rows in _PARTS
+        )
         self.order, self.stack = epochs(self.seeds, TRAIN, BATCH, backend), backend.xp.arange(len(data))[:, None]
 
     def start(self) -> Array:

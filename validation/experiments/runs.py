@@ -69,7 +69,9 @@ class _Training:
     def __init__(self, job: Job, task: Task) -> None:
         self.job, self.task, self.backend = job, task, resolve(job.backend)
         columns = {name: [setting[name] for setting in job.settings] for name in job.settings[0]}
-        self.setting = {name: values[0] if len(set(values)) == 1 else np.array(values) for name, values in columns.items()}
+        self.setting = {
+            name: values[0] if len(set(values)) == 1 else np.array(values) for name, values in columns.items()
+        }
         self.problem = task.problem(Context(job.seeds, self.setting, job.tuning, job.quick, self.backend, job.data))
         self.optimizer = _optimizer(job, self.setting, self.problem)
         self.x = self.x0 = self.problem.start()

@@ -40,7 +40,9 @@ class Sweep:
         for part in parts:
             methods, chosen, seeds = zip(*(rows[i] for i in part), strict=True)
             optimizer = task.methods[methods[0]].optimizer
-            jobs.append(Job(self.experiment, name, optimizer, seeds, chosen, tuning, self.quick, self.backend, self.data))
+            jobs.append(
+                Job(self.experiment, name, optimizer, seeds, chosen, tuning, self.quick, self.backend, self.data)
+            )
         results = self.runs(jobs, f"{self.experiment}/{name}, {'tuning' if tuning else 'final runs'}")
         records = {i: record for pair in zip(parts, results, strict=True) for i, record in zip(*pair, strict=True)}
         return [records[i] for i in range(len(rows))]
@@ -62,7 +64,10 @@ class Sweep:
             for method, point in new:
                 trials[method].append((point, median([next(records)["score"] for _ in seeds])))
             best = {method: min(tried, key=lambda trial: trial[1])[0] for method, tried in trials.items()}
-            inside = {method: _is_inside(best[method], [point for point, _ in trials[method]], grid) for method, grid in grids.items()}
+            inside = {
+                method: _is_inside(best[method], [point for point, _ in trials[method]], grid)
+                for method, grid in grids.items()
+            }
             grids = {method: _widened(grid, best[method]) for method, grid in grids.items()}
         return {
             method: {
@@ -77,7 +82,9 @@ class Sweep:
     def task(self, name: str, task: Task) -> dict[str, Any]:
         tuning, chosen = self._tune(name, task), dict[str, Setting]()
         for method, spec in task.methods.items():
-            chosen[method] = (chosen[spec.like] if spec.like else {}) | spec.fixed | tuning.get(method, {}).get("best", {})
+            chosen[method] = (
+                (chosen[spec.like] if spec.like else {}) | spec.fixed | tuning.get(method, {}).get("best", {})
+            )
         seeds = [self.first_seed + i for i in range(2 if self.quick else SEEDS)]
         # Seed by seed, so that a slow spell of the machine falls on every method.
         rows = [(method, setting, seed) for seed in seeds for method, setting in chosen.items()]
@@ -124,7 +131,7 @@ def table(task: dict[str, Any]) -> str:
 def main(
     experiment: str, data: Path | None, first_seed: int, quick: bool, backend: str, scheduler: str | None, out: Path
 ) -> int:
-    tasks, results = EXPERIMENTS[experiment](), {}
+    tasks, results = EXPERIMENTS[experiment](), dict[str, Any]()
     if backend != "numpy":
         import_module(backend)
     with executor(backend, scheduler) as pool:
