@@ -15,7 +15,15 @@ from .errors import ConvergenceError, NoEquilibriumError
 from .game import Game, require_game
 from .operators import Operator
 from .schur import Planes
-from .solvers.methods import MOST_CALLS, Factored, Iterative, factoring_costs, factorisations, fits_dense
+from .solvers.methods import (
+    MOST_CALLS,
+    Factored,
+    Iterative,
+    factoring_costs,
+    factorisations,
+    fits_dense,
+    ordering_costs,
+)
 from .solvers.refinement import Budget, Equation, Stalled
 from .trajectory import rounded
 
@@ -143,6 +151,8 @@ class _Search:
         limited = self.max_calls is not None and operator.matrix_free
         # In float32 the kernel is wide, and only the planes can draw its edge exactly.
         if limited or not dense or (operator.n > 200 and (self.dtype == FLOAT64 or smaller > 1000)):
+            if operator.sparse and smaller > 1000:
+                yield "minres", min(self.max_calls or math.inf, 3 * ordering_costs(operator))
             cost = 0.0 if not operator.sparse else self._factoring_costs
             if operator.matrix_free or cost > 500:
                 following = min(cost or math.inf, 2000 + smaller**2 / 100 if dense else math.inf)
@@ -154,7 +164,7 @@ class _Search:
 
     @cached_property
     def _factoring_costs(self) -> float:
-        return factoring_costs(self.operator, math.inf)
+        return factoring_costs(self.operator)
 
     def _field(self, x: Array, c: Array) -> tuple[Array, float]:
         F = self.operator.apply(x)

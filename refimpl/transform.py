@@ -68,9 +68,11 @@ def _transform(G: Array, h: Array, backend: Backend) -> Array:
     xp = backend.xp
     with np.errstate(all="ignore"):
         hG = G * h[:, None, None]
-        stiffness = xp.sqrt((hG * hG).sum(axis=(1, 2)) / 2)
+        stiffness = xp.sqrt(xp.einsum("kij,kij->k", hG, hG) / 2)
         mild = bool((stiffness <= _MILD[G.dtype]).all())
-        R = _by_inverse(hG.astype(G.dtype, copy=False) if mild else hG, backend)
+        R = _by_inverse(
+            hG.astype(G.dtype, copy=False) if mild else hG, backend, float(stiffness.max()) ** 2 <= UNPIVOTED[G.dtype]
+        )
         if mild:
             return R
         pending = xp.flatnonzero(~(stiffness <= _MILD[FLOAT64] * EPS[G.dtype] / EPS[FLOAT64]))
@@ -85,13 +87,28 @@ def _transform(G: Array, h: Array, backend: Backend) -> Array:
     return R
 
 
-def _by_inverse(hG: Array, backend: Backend) -> Array:
+def _by_inverse(hG: Array, backend: Backend, mild: bool) -> Array:
     n = hG.shape[-1]
     hG.reshape(-1, n * n)[:, :: n + 1] = 1
-    R = backend.xp.ascontiguousarray(backend.inverse(hG))
+    if backend.xp is np and n <= 10 and len(hG) >= 64 and mild:
+        R = _eliminated(hG)
+    else:
+        R = backend.xp.ascontiguousarray(backend.inverse(hG))
     R *= 2
     R.reshape(-1, n * n)[:, :: n + 1] -= 1
     return R
+
+
+def _eliminated(stack: np.ndarray) -> np.ndarray:
+    """Gauss-Jordan inversion without pivoting, with the batch innermost. LAPACK pays dearly for each tiny matrix."""
+    M = stack.transpose(1, 2, 0).copy()
+    for k in range(len(M)):
+        column = M[:, k].copy()
+        M[:, k], M[k, k] = 0, 1
+        M[k] /= column[k]
+        column[k] = 0
+        M -= column[:, None] * M[k]
+    return M.transpose(2, 0, 1).copy()
 
 
 def _polish(R: Array, backend: Backend) -> tuple[Array, Array]:

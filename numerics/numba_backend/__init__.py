@@ -1,7 +1,6 @@
 """The numba backend: compiled kernels for batches of small games and for the Krylov loops."""
 
 from collections.abc import Callable
-from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -13,23 +12,10 @@ from refimpl.inputs import SKEW_TOLERANCE
 from refimpl.transform import UNPIVOTED
 
 from . import batched, krylov
-from .runtime import THREADS, in_parallel, kernel, split
+from .fusion import fused
+from .runtime import THREADS, in_parallel, split
 
 LARGEST_SMALL_GAME = 64
-
-
-@cache
-def _fused(formula: Callable[..., Array]) -> Callable[..., Array]:
-    compiled = kernel()(formula)
-
-    def apply(*values: Any) -> Array:
-        shape = values[0].shape
-        # numba vectorises a flat loop, but NumPy is faster at broadcasting.
-        if values[0].size < 512 or any(value.size > 1 and value.shape != shape for value in values):
-            return formula(*values)
-        return compiled(*(value.ravel() if value.size > 1 else value.flat[0] for value in values)).reshape(shape)
-
-    return apply
 
 
 class NumbaBackend(Backend):
@@ -51,6 +37,9 @@ class NumbaBackend(Backend):
     def multiplier(self, matrix: Any) -> Multiplier:
         if not is_sparse(matrix):
             return super().multiplier(matrix)
+        # Threads share a product best by rows, which is worth a copy of a few vectors' size.
+        if matrix.data.nbytes + matrix.indices.nbytes <= max(32 * sum(matrix.shape), 1 << 25):
+            matrix = matrix.tocsr()
         # Unsigned indices spare the kernels a test for negative ones.
         starts, indices = (index.view(f"u{index.itemsize}") for index in (matrix.indptr, matrix.indices))
         by_rows = matrix.format == "csr"
@@ -71,7 +60,12 @@ class NumbaBackend(Backend):
         return gather if by_rows else scatter
 
     def fuse(self, formula: Callable[..., Array]) -> Callable[..., Array]:
-        return _fused(formula)
+        return fused(formula)
+
+    def less_combination(self, w: Array | None, weights: Array, basis: Array) -> Array:
+        out = np.zeros(basis.shape[1:], basis.dtype) if w is None else w.copy()
+        krylov.subtract_combination(out, np.ascontiguousarray(weights), basis)
+        return out
 
     def squared_norm(self, values: Array) -> Scalar:
         return krylov.squared_norm(values.ravel())
@@ -80,6 +74,6 @@ class NumbaBackend(Backend):
         self, m: Array, p: Array, older: Array, w: Array, alpha: Scalar, previous: Scalar, pp: Scalar
     ) -> tuple[Scalar, Scalar]:
         arguments = (m.ravel(), p.ravel(), older.ravel(), w.ravel(), alpha, 1 - previous)
-        count = len(split(p.size, (p.size + w.size) // 4))
+        count = len(split(p.size, p.size + w.size))
         total = sum(in_parallel(krylov.recur, [(*arguments, part, count) for part in range(count)]))
         return total, total + (1 - alpha) ** 2 * pp

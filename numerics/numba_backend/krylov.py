@@ -73,3 +73,15 @@ def recur(
         older[i] = value = beta * older[i] - alpha * w[i]
         squares += value * value
     return squares
+
+
+@kernel("contract")
+def subtract_combination(out: np.ndarray, weights: np.ndarray, basis: np.ndarray) -> None:
+    """out −= Σⱼ weights[j]·basis[j] for each row, in pieces that stay in the cache."""
+    for k in range(len(out)):
+        for start in range(0, out.shape[1], 2048):
+            piece = out[k, start : start + 2048]
+            for j in range(len(basis)):
+                weight, vector = weights[j, k], basis[j, k, start : start + 2048]
+                for i in range(len(piece)):
+                    piece[i] -= weight * vector[i]

@@ -146,19 +146,25 @@ def fits_dense(operator: Operator) -> bool:
     return entries <= DENSE_LIMIT / 4 and (operator.sparse or min(operator.p, operator.q) <= 3000)
 
 
-def factoring_costs(operator: Operator, unless_over: float) -> float:
-    """About how many products with G take as long as a sparse factorisation; inf if it is out of reach.
+def _product_time(operator: Operator) -> float:
+    """Rough nanoseconds, as all times here."""
+    return 20_000 + (2 * operator.matrix.nnz + 3 * operator.n) / operator.backend.product_speed
 
-    Ordering alone takes a few hundred, so it is not tried if ``unless_over`` is less.
-    """
-    nnz, n = operator.matrix.nnz, operator.n
-    product = 10_000 + (2 * nnz + 3 * n) / operator.backend.product_speed  # Nanoseconds.
-    setup = 300_000 + 150 * (nnz + n)
-    if setup / product > unless_over:
-        return math.inf
+
+def ordering_costs(operator: Operator) -> float:
+    """About how many products with G take as long as the cheapest sparse factorisation."""
+    return (300_000 + 150 * (operator.matrix.nnz + operator.n)) / _product_time(operator)
+
+
+def factoring_costs(operator: Operator) -> float:
+    """The same for this game's factorisation, or inf if it is out of reach. Finding out costs an ordering."""
     small = float(min(operator.p, operator.q))
-    flops = small**3 if small <= 1000 and n <= 10 * small else direct.sparse_flops(operator)
-    return (setup + flops / 20) / product if flops < MOST_FLOPS else math.inf
+    if small <= 1000 and operator.n <= 10 * small:
+        # Even if it fills in completely, that takes a few milliseconds.
+        flops = min(small**3, float(operator.matrix.nnz) ** 2) / 4
+    else:
+        flops = direct.sparse_flops(operator)
+    return ordering_costs(operator) + flops / 20 / _product_time(operator) if flops < MOST_FLOPS else math.inf
 
 
 def plan(
@@ -190,6 +196,6 @@ def plan(
         if calls > 1000:
             calls = share * recurrence.iterations(h * operator.norm, rtol)
         # A large game keeps to a few vectors of memory unless a factorisation may save much time.
-        if calls < factoring_costs(operator, calls / (20 if operator.n > 100_000 else 1)):
+        if calls < ordering_costs(operator) * (20 if operator.n > 100_000 else 1) or calls < factoring_costs(operator):
             return [minres] if max_calls else [minres, *(factored if calls < 1e4 and planes else planes)]
     return factored or [None]

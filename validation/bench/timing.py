@@ -81,7 +81,7 @@ def run(race: Race, rounds: int) -> dict[str, Any]:
                 continue
             if not race.device:
                 time.sleep(0.12)  # Idle BLAS threads spin for a while, and would slow the next runner.
-            repeats = int(np.clip((0.003 if race.device else 0.05) / once[name], 1, 5000))
+            repeats = int(np.clip((0.003 if race.device else 0.1) / once[name], 1, 5000))
             once[name] = _timed(runner, repeats, race.device)[0]
             times[name].append(once[name])
     seconds = {name: float(np.median(values)) for name, values in times.items()}

@@ -76,7 +76,7 @@ def methods(
     """The ladders are those of the step size without and with Adam's metric, of R1, and of step control."""
     adam: Grid = {"eta": adaptive, "beta1": (0.0, 0.5)}
     penalized: Grid = {"eta": adaptive, "r1": r1}
-    ours, controlled = {"eta": 1, "metric": "adam"} | midpoint, dict[str, Any](tolerance=tolerance)
+    ours, controlled = {"eta": 1, "metric": "adam", "decay": 0.99} | midpoint, dict[str, Any](tolerance=tolerance)
     table = {
         "midpoint": Method("midpoint", controlled, ours),
         "gda": Method("gda", {"eta": plain}),
