@@ -4,11 +4,14 @@ from typing import Any
 
 
 class ConvergenceError(RuntimeError):
-    """The accuracy asked for was not reached. ``x`` is the best iterate, or None where there is none."""
+    """The accuracy asked for was not reached. ``x`` is the best iterate, or None where there is none.
 
-    def __init__(self, message: str, x: Any = None) -> None:
+    In training, ``rows`` lists the problems of a stack that failed.
+    """
+
+    def __init__(self, message: str, x: Any = None, rows: list[int] | None = None) -> None:
         super().__init__(message)
-        self.x = x
+        self.x, self.rows = x, rows
 
 
 class NoEquilibriumError(ArithmeticError):

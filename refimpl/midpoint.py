@@ -124,7 +124,8 @@ class Midpoint(Optimizer):
             if not rejected.any():
                 break
             if not self.control or rejections == _MOST_REJECTIONS - 1:
-                raise ConvergenceError(self._explain(eta[rejected][0]), trial.midpoint.reshape(calls.shape))
+                best, rows = trial.following.reshape(calls.shape), np.flatnonzero(rejected).tolist()
+                raise ConvergenceError(self._explain(eta[rows[0]]), best, rows)
             eta = np.where(rejected, eta * np.fmax(trial.error**-0.75, 0.1), eta)
         if self.control:
             gently = outputs is not None and not self.newton

@@ -41,8 +41,10 @@ class Table:
                 m = push if c is None else Flow(planes, eta, 1, c)(np.zeros((1, n)))[1][0]
             noise, rounding = (n + 4) * EPS[FLOAT64] * (1 + stiffness), (n + 3) * EPS[dtype]
             defect = norm(identity - K - K @ hG) + noise * math.sqrt(n)
-            self.slope = 2 * (defect if defect < 2.001 else 2.001) + rounding * math.sqrt(n)
-            self.W = np.concatenate([2 * K - identity, K], axis=1).astype(dtype)
+            self.slope = 4 * (defect if defect < 1.001 else 1.001) + rounding * math.sqrt(n)
+            # The same rounding of R recurs in every step, so it is brought as near to orthogonal as floats allow.
+            R = (2 * K - identity).astype(np.longdouble)
+            self.W = np.concatenate([R - R @ (R.T @ R - identity) / 2, K], axis=1, dtype=dtype)
             self.b, self.intercept = None, 0.0
             # Outside this range of ‖x‖, the product could leave the normal floats.
             self.low, self.high = (1e-140, 1e140) if dtype == FLOAT64 else (1e-25, 1e25)

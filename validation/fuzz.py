@@ -105,7 +105,9 @@ def _solve(draw: _Draw) -> bool:
     try:
         result = refimpl.solve(game, draw.x, backend=draw.backend)
     except NoEquilibriumError:
-        return bool(pushed)
+        # In float32, the smallest frequencies of a graded game count as its kernel.
+        edge = 2 * np.count_nonzero(known.omega > 1.1 * draw.n * draw.eps * known.norm)
+        return bool(pushed or norm(known.Q[:, edge:].T @ c) > DEFAULT_RTOL[draw.dtype] * norm(c) / 2)
     x, start = to_host(result.x).astype(float), draw.x.astype(float)
     reference, rtol = max(norm(c), known.norm * norm(start)), DEFAULT_RTOL[draw.dtype]
     right = not pushed and norm(known.G @ x + c) <= 1.1 * rtol * reference + 8 * draw.eps * known.norm * norm(x)
@@ -133,12 +135,19 @@ def outcome(seed: int, backends: Sequence[str]) -> tuple[str, str]:
 def drift(steps: int) -> list[dict[str, Any]]:
     """How far ‖x‖ moves in so many real steps, in eps a step. Rounding explains a few."""
     rows = []
-    for size, eta, dtype in ((3, 1e12, "d"), (4, 0.7, "d"), (21, 50.0, "d"), ((25, 20), 3.0, "d"), (5, 1.0, "f")):
+    for size, eta, dtype in (
+        (3, 1e12, "d"),
+        (4, 0.7, "d"),
+        (21, 50.0, "d"),
+        (41, 300.0, "d"),
+        ((25, 20), 3.0, "d"),
+        (5, 1.0, "f"),
+    ):
         game = random_game(size, "spread", np.random.default_rng(0)).scaled(1, np.dtype(dtype)).game()
         stepper, x = refimpl.Stepper(game, eta), np.ones(game.n, dtype)
         for _ in range(steps):
             x = stepper(x).x
-        change = abs(norm(x) / np.sqrt(game.n) - 1)
+        change = abs(norm(x) / game.n**0.5 - 1)
         rows.append(
             {
                 "n": game.n,

@@ -76,9 +76,9 @@ def to_rounding(eps: float, keep_norm: bool) -> Goal:
         scale = np.maximum(equation.scale, m_norm)
         noise = 4 * EPS[FLOAT64] * (equation.r_norm + equation.h * equation.operator.size.bound * m_norm)
         allowed = np.maximum(noise, 2 * eps * scale)
-        if keep_norm and (allowed > 100 * eps * scale).any():
+        if keep_norm and (allowed > 8 * eps * scale).any():
             drift = abs(to_host((m * (m - equation.r)).sum(axis=1)))
-            return np.where(drift <= 100 * eps * (scale**2 + m_norm * equation.r_norm), allowed, -1.0)
+            return np.where(drift <= 8 * eps * (scale**2 + m_norm * equation.r_norm), allowed, -1.0)
         return allowed
 
     return goal

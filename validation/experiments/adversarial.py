@@ -1,6 +1,7 @@
 """What the two GAN experiments share: the training problem and the list of methods."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,35 +71,35 @@ class Adversarial:
         return self._judge(x, True)
 
 
-def methods(
-    plain: Ladder, adaptive: Ladder, r1: Ladder, tolerance: Ladder, midpoint: dict[str, Any]
-) -> dict[str, Method]:
-    """The ladders are those of the step size without and with Adam's metric, of R1, and of step control."""
+def methods(plain: Ladder, adaptive: Ladder, ours: Ladder, r1: Ladder, tolerance: Ladder) -> dict[str, Method]:
+    """The ladders are of η without and with Adam's metric, of our η, of R1, and of the control's tolerance.
+
+    ``midpoint`` has a tuned ceiling and a loose control. ``midpoint_eta_*`` leave the step size to the control.
+    """
     adam: Grid = {"eta": adaptive, "beta1": (0.0, 0.5)}
-    penalized: Grid = {"eta": adaptive, "r1": r1}
-    ours, controlled = {"eta": 1, "metric": "adam", "decay": 0.99} | midpoint, dict[str, Any](tolerance=tolerance)
+    recipe = {"metric": "adam", "decay": 0.99, "truncate": 2, "tolerance": 3.0}
+    coarse = replace(ours, first=ours.first * ours.ratio, ratio=ours.ratio**2, count=ours.count // 2)
     table = {
-        "midpoint": Method("midpoint", controlled, ours),
+        "midpoint": Method("midpoint", {"eta": ours}, recipe),
         "gda": Method("gda", {"eta": plain}),
         "extragradient": Method("extragradient", {"eta": plain}),
-        "adam": Method("adam", adam),
+        "adam": Method("adam", adam | {"decay": (0.99, 0.999)}),
         "extra_adam": Method("extra_adam", adam),
-        "adam_r1": Method("adam", penalized, {"beta1": 0.5}),
-        "midpoint_r1": Method("midpoint", controlled | {"r1": r1}, ours),
-        "midpoint_no_control": Method(
-            "midpoint", {"eta": Ladder(adaptive.first, adaptive.ratio, 8)}, ours | {"control": False}
-        ),
+        "adam_r1": Method("adam", {"eta": adaptive, "r1": r1}, {"beta1": 0.5}),
+        "midpoint_r1": Method("midpoint", {"eta": coarse, "r1": r1}, recipe),
+        "midpoint_eta_1": Method("midpoint", {"tolerance": tolerance}, recipe | {"eta": 1}),
     }
+    for eta in (eta for eta in CEILINGS if eta != 1):
+        table[f"midpoint_eta_{eta}"] = Method("midpoint", fixed={"eta": eta}, like="midpoint_eta_1")
     ablations: dict[str, dict[str, Any]] = {
         "no_coupling": {"jacobian": "curvature"},
-        "curvature": {"jacobian": "coupling_and_curvature"},
-        "no_metric": {"metric": None},
-        "restart": {"restart": True},
+        "with_curvature": {"jacobian": "coupling_and_curvature"},
+        "no_control": {"control": False},
+        "with_restarts": {"restart": True},
+        # The tuned ceiling means nothing in other units, so the control must find the step size.
+        "no_metric": {"metric": None, "eta": 1},
     }
-    table |= {f"midpoint_{name}": Method("midpoint", controlled, ours | change) for name, change in ablations.items()}
-    for eta in CEILINGS:
-        if eta != ours["eta"]:
-            table[f"midpoint_eta_{eta}"] = Method("midpoint", fixed={"eta": eta}, like="midpoint")
+    table |= {f"midpoint_{name}": Method("midpoint", fixed=fixed, like="midpoint") for name, fixed in ablations.items()}
     for eta in CEILINGS:
         table[f"midpoint_plain_{eta}"] = Method("midpoint", fixed={"eta": eta, "control": False, "truncate": 6})
     return table

@@ -54,7 +54,11 @@ def unpack(picture: str) -> np.ndarray:
 
 
 _METHODS = methods(
-    Ladder(0.01, 1.8, 8), Ladder(5e-4, 2, 4), Ladder(0.1, 4, 4), Ladder(0.02, 1.5, 8, 1), {"truncate": 2}
+    plain=Ladder(0.018, 1.8, 8),
+    adaptive=Ladder(1.5e-3, 1.55, 4),
+    ours=Ladder(1.9e-3, 1.2, 8),
+    r1=Ladder(0.15, 3, 4),
+    tolerance=Ladder(0.4, 1.4, 8),
 )
 TASKS = {
     "mnist": Task(
@@ -62,9 +66,9 @@ TASKS = {
         "Fréchet distance",
         DigitGAN,
         _METHODS,
-        120,
-        10,
-        checkpoints=5,
+        seconds=120,
+        gpu_seconds=24,
+        checkpoints=10,
         tuning_seeds=1,
         needs=mnist.locate,
     )

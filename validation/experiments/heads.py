@@ -99,8 +99,8 @@ class PolicyEvaluation(_HeadsProblem):
 def _methods(pooled: tuple[bool, ...]) -> dict[str, Method]:
     plain: Grid = {"eta": Ladder(1e-3, 3, 6), "pooled": pooled}
     adaptive: Grid = {"eta": Ladder(1e-4, 3, 6), "pooled": pooled}
-    exact = {"coupling": True, "restart": True, "control": False}
-    large: Grid = {"eta": Ladder(1e-2, 10, 6), "pooled": pooled}
+    exact = {"coupling": True, "restart": True}
+    large: Grid = {"eta": Ladder(0.1, 10, 9), "pooled": pooled}
     return {
         "midpoint": Method("midpoint", large, exact),
         "midpoint_no_restart": Method("midpoint", large, exact | {"restart": False}),

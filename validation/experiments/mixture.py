@@ -34,8 +34,12 @@ class MixtureGAN(Adversarial):
 
 
 _METHODS = methods(
-    Ladder(0.02, 2, 6), Ladder(1e-3, 2.5, 3), Ladder(0.003, 5, 3), Ladder(0.02, 1.8, 6, 1), {"truncate": 2}
+    plain=Ladder(0.02, 2, 6),
+    adaptive=Ladder(1.2e-3, 2, 4),
+    ours=Ladder(7e-4, 1.6, 6),
+    r1=Ladder(0.003, 4, 3),
+    tolerance=Ladder(0.07, 1.8, 6),
 )
 TASKS = {
-    "ring": Task("GAN on a Gaussian mixture", "share of misplaced samples", MixtureGAN, _METHODS, 6, 6, tuning_seeds=1)
+    "ring": Task("GAN on a Gaussian mixture", "share of misplaced samples", MixtureGAN, _METHODS, 6, tuning_seeds=1)
 }

@@ -92,8 +92,8 @@ class Forecasting:
 
 
 _SCHEDULES = ("constant", "cosine")
-_MIDPOINT: Grid = {"eta": Ladder(1, 10, 4), "schedule": _SCHEDULES}
-_ADAM: Grid = {"eta": Ladder(1e-3, 3, 4), "schedule": _SCHEDULES}
+_MIDPOINT: Grid = {"eta": Ladder(1, 10, 8), "schedule": _SCHEDULES}
+_ADAM: Grid = {"eta": Ladder(2.5e-3, 2, 5), "schedule": _SCHEDULES}
 _PLAIN: Grid = {"eta": Ladder(0.03, 2, 4), "schedule": _SCHEDULES}
 _MAIN = {
     "midpoint": Method("midpoint", _MIDPOINT, {"restart": True}),
@@ -102,12 +102,12 @@ _MAIN = {
     "extragradient": Method("extragradient", _PLAIN),
 }
 _MORE = {
-    "midpoint_no_restart": Method("midpoint", _MIDPOINT),
-    "midpoint_no_control": Method("midpoint", _MIDPOINT, {"restart": True, "control": False}),
+    "midpoint_no_restart": Method("midpoint", fixed={"restart": False}, like="midpoint"),
+    "midpoint_no_control": Method("midpoint", fixed={"control": False}, like="midpoint"),
     "midpoint_cayley": Method("midpoint", _MIDPOINT, {"restart": True, "orthogonal": True}),
     "adam_cayley": Method("adam", _ADAM, {"beta1": 0.9, "orthogonal": True}),
 }
-_CLEAN = Task("Pendulum", "test mean squared error", partial(Forecasting, noise=0.0), _MAIN | _MORE, 4)
+_CLEAN = Task("Pendulum", "test mean squared error", partial(Forecasting, noise=0.0), _MAIN | _MORE, 3)
 _SHORTER = replace(_CLEAN, methods=_MAIN, seconds=2)
 _TIMED = {
     "clean": _CLEAN,

@@ -101,7 +101,7 @@ class _Training:
         try:
             self.x = self.optimizer.step(self.x, **arguments)
         except (NonFiniteError, ConvergenceError) as error:
-            rows = getattr(error, "rows", None)
+            rows = error.rows
             self.diverged[slice(None) if rows is None or self.diverged[rows].all() else rows] = True
             return
         assert self.optimizer.last is not None
