@@ -23,10 +23,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("backend", names, indirect=True, scope="session")
 
 
-def pytest_collection_modifyitems(config, items):
-    """A run for a chosen backend leaves out the tests that do not depend on one."""
-    if config.getoption("backend") and config.getoption("backend") != ["numpy"]:
-        items[:] = [item for item in items if "backend" in item.fixturenames]
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "backend" in item.fixturenames:
+            item.add_marker("backend")
 
 
 @pytest.fixture(scope="session")

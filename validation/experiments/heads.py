@@ -80,12 +80,14 @@ class PolicyEvaluation(_HeadsProblem):
     """A walk on a ring that drifts forward. Its values solve (I − γP)V = r, and the features can hold them."""
 
     def __init__(self, context: Context) -> None:
-        rng, moves, chances = np.random.default_rng(int(context.tuning)), [-1, 0, 1, 2], [0.2, 0.2, 0.4, 0.2]
+        rng, moves, chances = np.random.default_rng(0), [-1, 0, 1, 2], [0.2, 0.2, 0.4, 0.2]
         codes, rewards = rng.standard_normal((1, STATES, 8)), rng.standard_normal(STATES)
         P = sum(chance * np.roll(np.eye(STATES), move, axis=1) for move, chance in zip(moves, chances, strict=True))
         self.values = np.linalg.solve(np.eye(STATES) - DISCOUNT * P, rewards)
         network = MLP((8, 64, 64, STATES - 1), NUMPY)
         self.phi, psi = (_standardized(network.forward(network.initial(rng)[None], codes)[1][0]) for _ in range(2))
+        # Tuning sees the same walk and features, but other transitions.
+        rng = np.random.default_rng(1 + context.tuning)
         now = rng.integers(STATES, size=TRANSITIONS)
         then = (now + rng.choice(moves, TRANSITIONS, p=chances)) % STATES
         arrays = (self.phi[now], self.phi[then], psi[now], rewards[now])
@@ -103,7 +105,7 @@ def _methods(pooled: tuple[bool, ...]) -> dict[str, Method]:
     large: Grid = {"eta": Ladder(0.1, 10, 9), "pooled": pooled}
     return {
         "midpoint": Method("midpoint", large, exact),
-        "midpoint_no_restart": Method("midpoint", large, exact | {"restart": False}),
+        "midpoint_no_restart": Method("midpoint", fixed={"restart": False}, like="midpoint"),
         "gda": Method("gda", plain | {"eta": Ladder(1e-6, 4, 6)}),
         "alternating": Method("alternating", plain),
         "extragradient": Method("extragradient", plain),

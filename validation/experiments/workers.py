@@ -5,7 +5,7 @@ import json
 import multiprocessing
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache
@@ -67,6 +67,13 @@ def _code() -> str:
     return _digest(*(file for folder in folders for file in sorted(folder.rglob("*")) if file.suffix in (".py", ".cu")))
 
 
+def _save_finished(futures: dict[Future[Any], Path]) -> None:
+    """One run's failure must not lose the others that have ended."""
+    for future, path in futures.items():
+        if not future.cancel() and future.done() and future.exception() is None:
+            storage.save(path, {"records": future.result()})
+
+
 class Runs:
     """A run is reused only if its settings, its data, its hardware and the code are all the same."""
 
@@ -87,5 +94,7 @@ class Runs:
         if futures:
             done = len(jobs) - len(missing)
             for future in tqdm(as_completed(futures), title, len(jobs), initial=done, unit="run", mininterval=2):
+                if future.exception() is not None:
+                    _save_finished(futures)
                 storage.save(futures[future], {"records": future.result()})
         return [storage.load(path)["records"] for path in paths]
