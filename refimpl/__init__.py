@@ -6,11 +6,16 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from . import baselines as baselines
+    from . import derivatives as derivatives
     from . import oracle as oracle
+    from . import testing as testing
     from .equilibrium import solve as solve
     from .errors import ConvergenceError as ConvergenceError
     from .errors import NoEquilibriumError as NoEquilibriumError
+    from .errors import NonFiniteError as NonFiniteError
     from .game import Game as Game
+    from .midpoint import Midpoint as Midpoint
     from .schur import skew_schur as skew_schur
     from .stepping import Stepper as Stepper
     from .stepping import step as step
@@ -23,19 +28,19 @@ _HOMES = {
     "ConvergenceError": "errors",
     "Game": "game",
     "Midpoint": "midpoint",
-    "NonFiniteError": "errors",
-    "baselines": "baselines",
-    "derivatives": "derivatives",
-    "testing": "testing",
     "NoEquilibriumError": "errors",
+    "NonFiniteError": "errors",
     "Stepper": "stepping",
     "advance": "trajectory",
+    "baselines": "baselines",
     "cayley": "transform",
+    "derivatives": "derivatives",
     "oracle": "oracle",
     "rotation_angle": "transform",
     "skew_schur": "schur",
     "solve": "equilibrium",
     "step": "stepping",
+    "testing": "testing",
 }
 __all__ = list(_HOMES)
 

@@ -22,7 +22,7 @@ _RESIDUAL = 0.3
 
 
 class Trial(NamedTuple):
-    """``error`` is 1 at the control's tolerance, and inf where there is no solution."""
+    """``error`` is 1 at the control's tolerance. It leaves out what more work on the solve would remove."""
 
     midpoint: Array
     following: Array
@@ -47,9 +47,9 @@ class Attempt:
 
     def _trial(self, y: Array, h: np.ndarray, residual: np.ndarray, converged: np.ndarray) -> Trial:
         direction = self.jacobian.scaled(y)
-        m, solved = self._moved(direction, h), converged | bool(self.jacobian.truncate)
+        m = self._moved(direction, h)
         following = m if self.restart else self._moved(direction, 2 * h)
-        return Trial(m, following, residual, converged, np.where(solved, 0, np.inf))
+        return Trial(m, following, residual, converged, np.zeros(len(h)))
 
     def _noise(self, solution: Solution, h: np.ndarray, y_norm: np.ndarray, accuracy: float) -> np.ndarray:
         """How far S F(m) may be from y through rounding alone."""
@@ -73,15 +73,18 @@ class Attempt:
         trial = self._trial(y, h, residual, converged)
         g = self.jacobian.scaled(self.calls.trial(trial.midpoint))
         y_norm, g_norm, miss = self.norms(y, g, g - y)
-        affine = converged & (miss <= 2 * residual + self._noise(solution, h, y_norm, self.accuracy))
+        excess = miss - 2 * residual - self._noise(solution, h, y_norm, self.accuracy)
+        affine = converged & (excess <= 0)
         if affine.all():
             return trial
         along = (1 + (y_norm / g_norm) ** 2 - (miss / g_norm) ** 2) / 2  # g·y/g·g
-        error = np.where(along > 0, miss / y_norm / self.tolerance, np.maximum(miss / y_norm / self.tolerance, 4))
+        error = np.maximum(miss / y_norm / self.tolerance, np.where(along > 0, 0, 2 * REJECTION))
+        if not self.jacobian.truncate:
+            error = np.where(converged, error, np.maximum(excess, 0) / y_norm / self.tolerance)
         following = self._moved(self.jacobian.scaled(g), np.where(affine, 0, along) * (h if self.restart else 2 * h))
         if affine.any():
             following = self.calls.backend.xp.where(column(affine) > 0, trial.following, following)
-        return trial._replace(following=following, error=trial.error + np.where(affine, 0, error))
+        return trial._replace(following=following, error=np.where(affine, 0, error))
 
     def by_outputs(self, outputs: Callable[[Array], Array]) -> Callable[[np.ndarray], Trial]:
         """The error is the RMS by which the outputs miss their linear prediction, in their own units.
@@ -101,7 +104,8 @@ class Attempt:
         def attempt(h: np.ndarray) -> Trial:
             trial = self.unchecked(h)
             # A truncated solve that leaves most of its residual is short, but is no step of this method.
-            unsolved = np.where(trial.converged, trial.error, trial.residual / self.f_norm / _RESIDUAL + trial.error)
+            cut_short = ~trial.converged & bool(self.jacobian.truncate)
+            unsolved = np.where(cut_short, trial.residual / self.f_norm / _RESIDUAL, 0)
             if (unsolved > REJECTION).any():
                 return trial._replace(error=unsolved)
             change = observe(trial.following) - start

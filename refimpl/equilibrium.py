@@ -130,6 +130,8 @@ class _Search:
         self.latest, cause = 1.0, ""
         for solver, limit in self._strategies():
             self.solver, self.budget.limit = solver, self.budget.spent + limit
+            if solver == "minres" and self.max_calls:
+                self.budget.limit = min(self.budget.limit, self.max_calls)
             try:
                 x, kernel_part = self._by_planes(start, c) if self.solver == "schur" else self._restart(start, c)
             except Stalled as stall:
@@ -152,7 +154,7 @@ class _Search:
         # In float32 the kernel is wide, and only the planes can draw its edge exactly.
         if limited or not dense or (operator.n > 200 and (self.dtype == FLOAT64 or smaller > 1000)):
             if operator.sparse and smaller > 1000:
-                yield "minres", min(self.max_calls or math.inf, 3 * ordering_costs(operator))
+                yield "minres", 3 * ordering_costs(operator)
             cost = 0.0 if not operator.sparse else self._factoring_costs
             if operator.matrix_free or cost > 500:
                 following = min(cost or math.inf, 2000 + smaller**2 / 100 if dense else math.inf)

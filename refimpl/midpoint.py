@@ -14,6 +14,7 @@ from .optimizer import Evaluator, Optimizer, Product, State, blend_square
 from .solvers.refinement import Budget
 
 _MOST_REJECTIONS = 60
+_ROUGH_CALLS = 32
 _METRIC_EPS = 1e-8
 
 
@@ -118,8 +119,7 @@ class Midpoint(Optimizer):
         if self.control and not self.newton:
             method = attempt.by_field if outputs is None else attempt.by_outputs(outputs)
         for rejections in range(_MOST_REJECTIONS):
-            budget.limit = budget.spent + self.max_calls
-            trial = method(eta / 2)
+            trial = self._try(method, eta / 2, budget)
             rejected = ~(trial.error <= REJECTION)
             if not rejected.any():
                 break
@@ -133,6 +133,17 @@ class Midpoint(Optimizer):
         report = {"eta": eta, "operator_calls": int(np.ceil(budget.spent)), "rejections": rejections}
         residual = trial.residual / np.where(attempt.f_norm > 0, attempt.f_norm, 1)
         return trial.following, trial.midpoint, report | {"residual": residual, "truncated": not trial.converged.all()}
+
+    def _try(self, method: Callable[[np.ndarray], Trial], h: np.ndarray, budget: Budget) -> Trial:
+        """A rough solve goes first, since that is enough to reject a step that is far too long."""
+        rough = [_ROUGH_CALLS] if self.control and not self.newton and self.max_calls > _ROUGH_CALLS else []
+        start = budget.spent
+        for calls in (*rough, self.max_calls):
+            budget.limit = start + calls
+            trial = method(h)
+            if self.truncate or trial.converged.all() or not (trial.error <= REJECTION).all():
+                return trial
+        return trial._replace(error=np.where(trial.converged, trial.error, np.inf))
 
     def _scale(self, F: Array, calls: Evaluator, state: State) -> Array | None:
         backend = calls.backend

@@ -19,7 +19,7 @@ def examples(page):
     return re.findall(rf"^```({kinds})\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     for needed in set(re.findall(r"^import (autograd)", page.read_text("utf-8"), re.MULTILINE)):
         pytest.importorskip(needed)

@@ -61,7 +61,9 @@ def test_the_quick_form_of_each_experiment(name, made_up_data, tmp_path):
     result = storage.load(tmp_path / f"{name}.json")
     assert result["seeds"] == [7, 8]
     assert list(result["tasks"]) == list(EXPERIMENTS[name]())
-    assert all(score > 0 for method in ("midpoint", "gda", "extragradient", "adam") for score in result["scores"][method])
+    assert all(
+        score > 0 for method in ("midpoint", "gda", "extragradient", "adam") for score in result["scores"][method]
+    )
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
@@ -109,7 +111,9 @@ def test_a_sweep_resumes_and_never_reuses_other_settings(tmp_path, monkeypatch):
 
 
 def test_a_stack_pairs_its_seeds_and_survives_a_diverged_one(backend):
-    job = replace(JOB, optimizer="gda", seeds=(3, 3, 4), settings=({"eta": 1e200}, *[{"eta": 0.1}] * 2), backend=backend)
+    job = replace(
+        JOB, optimizer="gda", seeds=(3, 3, 4), settings=({"eta": 1e200}, *[{"eta": 0.1}] * 2), backend=backend
+    )
     alone = run(replace(job, seeds=(3,), settings=job.settings[1:2]))[0]
     diverged, same, other = run(job)
     assert diverged["score"] is None

@@ -122,10 +122,17 @@ def test_a_step_that_overflows_is_shrunk():
     assert optimizer.last.rejections > 0
 
 
+def test_a_step_that_is_far_too_long_is_rejected_without_a_full_solve():
+    G, optimizer = skew(600), Midpoint(1e4)
+    optimizer.step(np.ones(600), lambda x: G @ x + np.sin(3 * x))
+    assert optimizer.last.rejections > 2
+    assert optimizer.last.operator_calls < 100
+
+
 def test_outputs_bound_the_step(backend):
     field, jvp = affine(J, np.zeros(2), backend)
     optimizer, x = Midpoint(100, tolerance=0.01, backend=backend), np.array([1.0, 0])
-    change = to_host(optimizer.step(x, field, jvp, outputs=lambda x: x**2)) - x
+    change = to_host(optimizer.step(x, field, jvp, outputs=lambda x: (x + 3) ** 2)) - x
     assert 0.001 < np.sqrt(np.mean(change**4)) <= 0.02
     assert distance(x + change, oracle.step(Game(J), x, optimizer.last.eta).x) < 1e-12
 

@@ -82,7 +82,7 @@ def test_the_gauss_newton_step_trains_the_rnn(backend, orthogonal):
     model = RNN(1, 8, orthogonal=orthogonal, backend=backend)
     batch, x = model.on(sequences, sequences[:, -2, 0] - sequences[:, -1, 0] / 2), model.initial(0)
     optimizer = Midpoint(1e4, restart=True)
-    for _ in range(40):
+    for _ in range(120):
         x = optimizer.step(x, batch.field, factor=batch.factor, outputs=batch.outputs)
     assert float(batch.mean_squared_error(x)) < 1e-5
     assert (orthogonality(model.recurrence(x)) < 1e-14) == orthogonal

@@ -27,11 +27,15 @@ def _origin(result: dict[str, Any]) -> str:
 def _task(task: dict[str, Any]) -> str:
     extras = {"modes": "fewest modes", "value_error": "value error", "orthogonality_defect": "max‖WᵀW − I‖"}
     extras = {name: title for name, title in extras.items() if name in task["runs"]["midpoint"][0]}
-    rows = [["method", "median", "over midpoint's (95%)", "p", "steps", "field calls + products", *extras.values(), "tuned"]]
+    rows = [
+        ["method", "median", "over midpoint's (95%)", "p", "steps", "field calls + products", *extras.values(), "tuned"]
+    ]
     for method, scores in task["scores"].items():
         ratio, low, high, p, _ = compare(task["scores"]["midpoint"], scores)
         runs, tuning = task["runs"][method], task["tuning"].get(method)
-        steps, fields, products = (median([run[name] for run in runs]) for name in ("steps", "field_calls", "operator_calls"))
+        steps, fields, products = (
+            median([run[name] for run in runs]) for name in ("steps", "field_calls", "operator_calls")
+        )
         row = [method, f"{median(scores):.3g}" + (f" ({scores.count(None)} diverged)" if None in scores else "")]
         row += ["", ""] if method == "midpoint" else [f"{ratio:.3g} ({low:.3g} to {high:.3g})", f"{p:.3f}"]
         row += [f"{steps:,.0f}", f"{fields:,.0f} + {products:,.0f}"]
@@ -39,11 +43,15 @@ def _task(task: dict[str, Any]) -> str:
             values = [run[name] for run in runs]
             row.append(f"{min(value or 0 for value in values):g}" if name == "modes" else f"{median(values):.2g}")
         best = ", ".join(f"{name} {value}" for name, value in tuning["best"].items()) if tuning else ""
-        rows.append([*row, tuning and f"{best}; of {len(tuning['trials'])}{'' if tuning['inside'] else ', at an edge'}" or ""])
+        rows.append(
+            [*row, (tuning and f"{best}; of {len(tuning['trials'])}{'' if tuning['inside'] else ', at an edge'}") or ""]
+        )
     ((unit, amount),) = task["budget"].items()
     real = task["runs"]["midpoint"][0].get("real_score")
     floor = f" Real training digits score {real:.2f}." if real else ""
-    return f"### {task['title']}\n\nThe score is the {task['figure']}, after {amount:g} {unit}.{floor}\n\n{markdown(rows)}"
+    return (
+        f"### {task['title']}\n\nThe score is the {task['figure']}, after {amount:g} {unit}.{floor}\n\n{markdown(rows)}"
+    )
 
 
 def _experiment(name: str) -> str:
@@ -82,7 +90,10 @@ def _fuzz(name: str) -> str:
     counts = [["call", "right", "raised ConvergenceError", "wrong"]]
     counts += [[call, *(f"{count:,}" for count in row.values())] for call, row in result["counts"].items()]
     drift = [["n", "η‖G‖", "dtype", f"change of ‖x‖ in {result['steps']:,} steps", "eps a step"]]
-    drift += [[str(r["n"]), f"{r['eta']:g}", r["dtype"], f"{r['drift']:.1e}", f"{r['eps_a_step']:.2f}"] for r in result["drift"]]
+    drift += [
+        [str(r["n"]), f"{r['eta']:g}", r["dtype"], f"{r['drift']:.1e}", f"{r['eps_a_step']:.2f}"]
+        for r in result["drift"]
+    ]
     origin = f"{result['cases']:,} cases on {' and '.join(result['backends'])}. {_origin(result)}"
     return "\n\n".join([origin, markdown(counts), markdown(drift)])
 
@@ -93,7 +104,13 @@ def _adapters() -> str:
     return "```py\n" + "\n\n\n".join(str(ast.get_source_segment(source, node)) for node in functions) + "\n```"
 
 
-_PARTS: dict[str, Any] = {"experiment": _experiment, "bench": _bench, "table": _table, "fuzz": _fuzz, "adapters": _adapters}
+_PARTS: dict[str, Any] = {
+    "experiment": _experiment,
+    "bench": _bench,
+    "table": _table,
+    "fuzz": _fuzz,
+    "adapters": _adapters,
+}
 
 
 def filled(page: str) -> str:

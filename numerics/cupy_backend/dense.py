@@ -11,7 +11,6 @@ from refimpl.transform import UNPIVOTED
 from .compilation import kernel
 
 LARGEST_SMALL_GAME = 32
-_WARPS = 2
 _ZERO_AND_ONE = {dtype: np.array([0, 1], dtype) for dtype in (FLOAT32, FLOAT64)}
 _GEMM = {
     dtype: (gemm, _ZERO_AND_ONE[dtype].ctypes.data, _ZERO_AND_ONE[dtype][1:].ctypes.data)
@@ -30,12 +29,13 @@ def small_cayley(G: Array, h: np.ndarray) -> tuple[Array, Array]:
     (count, n, _), eps = G.shape, EPS[G.dtype]
     G, R, undone = cupy.ascontiguousarray(G), cupy.empty(G.shape, G.dtype), cupy.empty(count, bool)
     steps = (cupy.asarray(np.ascontiguousarray(h)), 0.0) if len(h) > 1 else (0, float(h[0]))
+    warps = 4 if n < 8 else 2  # As many as the shared memory of a block holds.
     for stiff, limit in enumerate((UNPIVOTED[G.dtype], 1e-4 / eps**2 / n)):
         any_undone = cupy.zeros(1, np.int32)
         own = 1 if stiff else columns_per_thread(n, G.dtype)
-        blocks = -(-count // (32 // -(-n // own) * _WARPS))
-        launch = kernel("batched.cu", "cayley", G.dtype, N=n, OWN=own, WARPS=_WARPS, STIFF=stiff)
-        launch((blocks,), (32 * _WARPS,), (G, R, count, *steps, SKEW_TOLERANCE * eps, limit, eps, undone, any_undone))
+        blocks = -(-count // (32 // -(-n // own) * warps))
+        launch = kernel("batched.cu", "cayley", G.dtype, N=n, OWN=own, WARPS=warps, STIFF=stiff)
+        launch((blocks,), (32 * warps,), (G, R, count, *steps, SKEW_TOLERANCE * eps, limit, eps, undone, any_undone))
         if not any_undone.get()[0]:
             return R, ()
     return R, cupy.flatnonzero(undone)

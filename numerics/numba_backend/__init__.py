@@ -37,8 +37,8 @@ class NumbaBackend(Backend):
     def multiplier(self, matrix: Any) -> Multiplier:
         if not is_sparse(matrix):
             return super().multiplier(matrix)
-        # Threads share a product best by rows, which is worth a copy of a few vectors' size.
-        if matrix.data.nbytes + matrix.indices.nbytes <= max(32 * sum(matrix.shape), 1 << 25):
+        # Threads share a product best by rows, which is worth a copy unless memory may be short.
+        if matrix.data.nbytes + matrix.indices.nbytes <= max(16 * sum(matrix.shape), 1 << 27):
             matrix = matrix.tocsr()
         # Unsigned indices spare the kernels a test for negative ones.
         starts, indices = (index.view(f"u{index.itemsize}") for index in (matrix.indptr, matrix.indices))

@@ -52,11 +52,23 @@ def _solvers(G: Any, eta: float, xp: Any) -> dict[str, Runner]:
     return peers
 
 
+def _copier(G: Any, xp: Any) -> Runner:
+    """The least that any method could cost: one pass from memory to memory."""
+    out = xp.empty_like(G)
+
+    def copy() -> Any:
+        np.copyto(out, G) if xp is np else out.data.copy_from_device_async(G.data, G.nbytes)
+        return out
+
+    return copy
+
+
 def batched_cayley(plan: Plan) -> Iterator[Race]:
-    xp, entries = resolve(plan.backend).xp, 2**10 if plan.quick else 2**25 if plan.device else 2**21
+    xp, entries = resolve(plan.backend).xp, 2**10 if plan.quick else 2**26 if plan.device else 2**21
     cases = [(n, dtype, 10.0, entries) for dtype in "df" for n in plan.sizes(3, 2, 4, 7, 12, 16, 17, 24, 32)]
     cases += [(n, dtype, eta, entries) for dtype, eta in (("d", 1e6), ("f", 1e3)) for n in plan.sizes(3, 16, 31)]
-    for n, dtype, eta, total in [*cases, (4, "d", 10.0, 16), (4, "d", 10.0, 16_000)]:
+    cases += [(4, "d", 10.0, total) for total in plan.sizes(16, 16_000, 10 * entries)]
+    for n, dtype, eta, total in cases:
         G = skew_stack(total // n**2, n, np.dtype(dtype), xp)
         aimed = eta <= 10 and total == entries and (plan.device or dtype == "d") and plan.backend != "numpy"
         yield Race(
@@ -66,7 +78,7 @@ def batched_cayley(plan: Plan) -> Iterator[Race]:
             _solvers(G, eta, xp),
             100 * eta * np.finfo(dtype).eps,
             (10 if plan.device else 5 if n <= 16 else 3) if aimed else None,
-            {"copy": G.copy},
+            {"copy": _copier(G, xp)},
             plan.device,
         )
 
@@ -88,7 +100,7 @@ def _krylov_races(plan: Plan, unknowns: int, structure: str, eta: float, dtype: 
         return 2 * linalg.gmres(shifted, x, rtol=rtol / 2)[0] - x
 
     game, case = Game.bilinear(A), f"{unknowns:,} unknowns, {structure}, {x.dtype}, η‖G‖ = {eta:g}"
-    aimed = dtype == "d" and plan.backend != "numpy" and (plan.device or unknowns >= 200_000)
+    aimed = dtype == "d" and plan.backend != "numpy" and (plan.device or unknowns == 200_000)
     for name, peer, target in (
         ("gmres", by_gmres, 3 if plan.device else 8),
         ("cg", by_cg, None if plan.device else 1.5),
@@ -115,6 +127,8 @@ def matrix_free_step(plan: Plan) -> Iterator[Race]:
         (large, "grid", 10, "f"),
     ):
         yield from _krylov_races(plan, *case)
+    for unknowns in () if plan.quick or plan.device else (10 * large, 50 * large):
+        yield from (race for race in _krylov_races(plan, unknowns, "grid", 10, "d") if "cg" in race.peers)
 
 
 def _frequencies(G: np.ndarray) -> np.ndarray:

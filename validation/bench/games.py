@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import svds
+
+from refimpl import Game
+from refimpl.backend import NUMPY
 
 
 def skew_stack(count: int, n: int, dtype: Any, xp: Any = np) -> Any:
-    """Random skew matrices, of which the largest has a norm of about 1."""
-    M = xp.random.default_rng(0).standard_normal((count, n, n), dtype=dtype)
+    """Random skew matrices of norm 1. They repeat after a thousand."""
+    M = np.random.default_rng(0).standard_normal((min(count, 1000), n, n))
     G = M - M.swapaxes(1, 2)
-    sample = G[:256] if xp is np else G[:256].get()
-    G /= float(np.linalg.norm(sample, 2, axis=(1, 2)).max())
-    return G
+    G /= np.linalg.norm(G, 2, axis=(1, 2), keepdims=True)
+    return xp.asarray(G.astype(dtype))[xp.arange(count) % len(G)]
 
 
 def sparse_payoff(size: int, structure: str) -> sp.csr_matrix:
@@ -25,7 +26,7 @@ def sparse_payoff(size: int, structure: str) -> sp.csr_matrix:
     else:
         columns = rng.integers(size, size=len(rows))
     A = sp.csr_matrix((rng.standard_normal(len(rows)), (rows, columns)), (size, size))
-    return A / svds(A, 1, tol=0.1, return_singular_vectors=False, rng=rng)[0]
+    return A / Game.bilinear(A).operator(NUMPY).norm
 
 
 def whole(A: Any) -> Any:

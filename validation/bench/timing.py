@@ -66,7 +66,7 @@ def peak_memory(runner: Runner, device: bool) -> int:
 def run(race: Race, rounds: int) -> dict[str, Any]:
     """Median seconds of each runner. The first call is apart, since it may compile or load a kernel."""
     first, answer = _timed(race.ours, 1, race.device)
-    expected, runners = _array(answer[:4096]), {"ours": race.ours} | race.peers | race.floors
+    expected, runners = _array(answer[:4096]).copy(), {"ours": race.ours} | race.peers | race.floors
     once = {}
     for name, runner in runners.items():
         once[name], answer = _timed(runner, 1, race.device)

@@ -86,23 +86,27 @@ class _Training:
             if cosine.any():
                 done = max(self.seconds / whole[0], optimizer.steps / whole[1])
                 optimizer.eta = self.setting["eta"] * (1 - cosine * 0.999999 * math.sin(math.pi / 2 * done) ** 2)
-            self._step()
+            self._step(self.problem.minibatch())
             # Each step ends by fetching a check of its result, so a GPU is never behind the clock.
             self.seconds = time.perf_counter() - began
 
-    def _step(self) -> None:
-        arguments = self.problem.minibatch()
+    def _step(self, arguments: dict[str, Any]) -> None:
+        field = given = arguments["field"]
         if self.diverged.any():
             # The others go on. A diverged problem rests at its start, with no field.
-            out, field = self.backend.asarray(np.flatnonzero(self.diverged)), arguments["field"]
+            out = self.backend.asarray(np.flatnonzero(self.diverged))
             self.x = self.x.copy()
             self.x[out] = self.x0[out]
-            arguments["field"] = lambda x: field(x) * self.backend.column(~self.diverged, x.dtype)
+
+            def field(x: Array) -> Array:
+                return given(x) * self.backend.column(~self.diverged, x.dtype)
+
         try:
-            self.x = self.optimizer.step(self.x, **arguments)
+            self.x = self.optimizer.step(self.x, **arguments | {"field": field})
         except (NonFiniteError, ConvergenceError) as error:
-            rows = error.rows
-            self.diverged[slice(None) if rows is None or self.diverged[rows].all() else rows] = True
+            self.diverged[slice(None) if error.rows is None or self.diverged[error.rows].all() else error.rows] = True
+            if not self.diverged.all():
+                self._step(arguments)
             return
         assert self.optimizer.last is not None
         self.field_calls += self.optimizer.last.field_calls
