@@ -39,7 +39,9 @@ def _plot(axes: Any, task: dict[str, Any], names: tuple[str, ...], title: str) -
 def curves(result: dict[str, Any], path: Path) -> None:
     """Medians over the seeds. A score is the better of the last iterate's and the average's, on validation data."""
     timed = [task for task in result["tasks"].values() if "seconds" in task["budget"]]
-    panels: list[Any] = [(task, ("last", "average"), task["title"] if len(timed) > 1 else task["figure"]) for task in timed]
+    panels: list[Any] = [
+        (task, ("last", "average"), task["title"] if len(timed) > 1 else task["figure"]) for task in timed
+    ]
     panels += [(timed[0], (name,), title) for name, title in _TRACKED.items() if len(timed) == 1]
     figure = Figure((11, 3.1 * (rows := -(-len(panels) // 3)) + 0.4), layout="constrained")
     for axes, panel in zip(figure.subplots(rows, 3).flat, panels, strict=False):

@@ -71,10 +71,11 @@ class Adversarial:
         return self._judge(x, True)
 
 
-def methods(plain: Ladder, adaptive: Ladder, ours: Ladder, r1: Ladder, tolerance: Ladder) -> dict[str, Method]:
-    """The ladders are of η without and with Adam's metric, of our η, of R1, and of the control's tolerance.
+def methods(plain: Ladder, adaptive: Ladder, ours: Ladder, r1: Ladder, controlled: Grid) -> dict[str, Method]:
+    """The ladders are of η without and with Adam's metric, of our η, and of R1.
 
-    ``midpoint`` has a tuned ceiling and a loose control. ``midpoint_eta_*`` leave the step size to the control.
+    ``midpoint`` has a tuned ceiling and a loose control. ``midpoint_eta_*`` leave the step size to the control,
+    and are tuned on the grid ``controlled``.
     """
     adam: Grid = {"eta": adaptive, "beta1": (0.0, 0.5)}
     recipe = {"metric": "adam", "decay": 0.99, "truncate": 2, "tolerance": 3.0}
@@ -87,7 +88,7 @@ def methods(plain: Ladder, adaptive: Ladder, ours: Ladder, r1: Ladder, tolerance
         "extra_adam": Method("extra_adam", adam),
         "adam_r1": Method("adam", {"eta": adaptive, "r1": r1}, {"beta1": 0.5}),
         "midpoint_r1": Method("midpoint", {"eta": coarse, "r1": r1}, recipe),
-        "midpoint_eta_1": Method("midpoint", {"tolerance": tolerance}, recipe | {"eta": 1}),
+        "midpoint_eta_1": Method("midpoint", controlled, recipe | {"eta": 1}),
     }
     for eta in (eta for eta in CEILINGS if eta != 1):
         table[f"midpoint_eta_{eta}"] = Method("midpoint", fixed={"eta": eta}, like="midpoint_eta_1")

@@ -58,7 +58,7 @@ _METHODS = methods(
     adaptive=Ladder(1.5e-3, 1.55, 4),
     ours=Ladder(1.9e-3, 1.2, 8),
     r1=Ladder(0.15, 3, 4),
-    tolerance=Ladder(0.4, 1.4, 8),
+    controlled={"tolerance": Ladder(0.4, 1.4, 8)},
 )
 TASKS = {
     "mnist": Task(

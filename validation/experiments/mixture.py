@@ -35,11 +35,11 @@ class MixtureGAN(Adversarial):
 
 _METHODS = methods(
     plain=Ladder(0.02, 2, 6),
-    adaptive=Ladder(1.2e-3, 2, 4),
+    adaptive=Ladder(6e-4, 2, 4),
     ours=Ladder(7e-4, 1.6, 6),
     r1=Ladder(0.003, 4, 3),
-    tolerance=Ladder(0.07, 1.8, 6),
+    controlled={"tolerance": Ladder(0.13, 1.6, 3), "r1": Ladder(0.01, 2.5, 3)},
 )
 TASKS = {
-    "ring": Task("GAN on a Gaussian mixture", "share of misplaced samples", MixtureGAN, _METHODS, 6, tuning_seeds=1)
+    "ring": Task("GAN on a Gaussian mixture", "share of misplaced samples", MixtureGAN, _METHODS, 10, tuning_seeds=1)
 }
