@@ -191,27 +191,34 @@ class _Point:
             self.D.part(fake).gradient(out_D, part(self.U, fake), self.w_D[:, fake], add=True)
         return out
 
+    def _dots(self, a: Array, b: Array) -> Array:
+        """For each example."""
+        flat = (-1, a.shape[2])
+        return self.backend.overlaps(a.reshape(flat)[None], b.reshape(flat)).reshape(len(a), -1, 1)
+
     def partial(self, v: Array, coupling: bool, curvature: bool) -> Array:
+        """``by_G`` and ``by_D`` are the moves of the fakes' logits that each player's part of v causes."""
         (out, out_G, out_D), (v_G, v_D) = self._output(), self.model.layers(v)
-        (D, U, second, second_G), fake = self._fakes, self.fake
+        (D, U, second, second_G), real, fake = self._fakes, self.real, self.fake
         dy = self._squashed(self.G.push(None, v_G)[-1])
-        # The moves of the logits, by the player who causes them.
-        by_D = (self.D if curvature else D).push(None, v_D)[-1]
-        flat = (-1, dy.shape[2])
-        by_G = self.backend.overlaps(dy.reshape(flat)[None], self.q.reshape(flat)).reshape(len(dy), -1, 1)
+        by_G = self._dots(dy, self.q)
+        weight = second[:, fake] * by_G
         if not coupling:
-            self.D.gradient(out_D, self.U, second * by_D)
-            top = second[:, fake] * by_G * self.q
+            self.D.gradient(out_D, self.U, second * self.D.push(None, v_D)[-1])
+            top = weight * self.q
         else:
-            # The weight w_D goes in at the start, since a push is linear in each example.
-            moves = D.push(self.w_D[:, fake] * dy)
-            weight, weight_G = second[:, fake] * by_G, second_G * by_D[:, -self.count :]
+            dU = D.pull(None, v_D, U)
+            dq = D.through(0, dU[0], v_D, U[0])
+            # The logit is y·q + Σ bias·U exactly, which spares a push.
+            by_D = self._dots(self.y, dq)
+            for delta, (_, bias) in (*zip(U, v_D, strict=True), *zip(dU[:-1], D.layers, strict=False)):
+                self.backend.product(delta, bias.swapaxes(1, 2), by_D, add=True)
+            weight_G = second_G * by_D
             if curvature:
-                own, real = second * by_D, self.real
-                weight, weight_G = weight + own[:, fake], weight_G + weight
-                self.D.part(real).gradient(out_D, part(self.U, real), own[:, real])
-            D.gradient(out_D, U, weight, moves, add=curvature)
-            dq = D.through(0, D.pull(None, v_D, U)[0], v_D, U[0])
+                weight, weight_G, on_real = weight + second[:, fake] * by_D, weight_G + weight, self.D.part(real)
+                on_real.gradient(out_D, part(self.U, real), second[:, real] * on_real.push(None, v_D)[-1])
+            # The weight w_D goes in at the start, since a push is linear in each example.
+            D.gradient(out_D, U, weight, D.push(self.w_D[:, fake] * dy), add=curvature)
             top = self.backend.fuse(_mix)(self.q, weight_G, dq, self.w_G)
         self.G.gradient(out_G, self.G.pull(self._squashed(top)), None)
         return out

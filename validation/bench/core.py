@@ -67,7 +67,7 @@ def batched_cayley(plan: Plan) -> Iterator[Race]:
     xp, entries = resolve(plan.backend).xp, 2**10 if plan.quick else 2**26 if plan.device else 2**21
     cases = [(n, dtype, 10.0, entries) for dtype in "df" for n in plan.sizes(3, 2, 4, 7, 12, 16, 17, 24, 32)]
     cases += [(n, dtype, eta, entries) for dtype, eta in (("d", 1e6), ("f", 1e3)) for n in plan.sizes(3, 16, 31)]
-    cases += [(4, "d", 10.0, total) for total in plan.sizes(16, 16_000, 10 * entries)]
+    cases += [(4, "d", 10.0, total) for total in plan.sizes(16, 16_000, (4 if plan.device else 10) * entries)]
     for n, dtype, eta, total in cases:
         G = skew_stack(total // n**2, n, np.dtype(dtype), xp)
         aimed = eta <= 10 and total == entries and (plan.device or dtype == "d") and plan.backend != "numpy"

@@ -65,6 +65,8 @@ def peak_memory(runner: Runner, device: bool) -> int:
 
 def run(race: Race, rounds: int) -> dict[str, Any]:
     """Median seconds of each runner. The first call is apart, since it may compile or load a kernel."""
+    if race.device:  # Two libraries each keep what they have ever allocated.
+        import_module("cupy").get_default_memory_pool().free_all_blocks()
     first, answer = _timed(race.ours, 1, race.device)
     expected, runners = _array(answer[:4096]).copy(), {"ours": race.ours} | race.peers | race.floors
     once = {}
