@@ -79,6 +79,14 @@ def test_the_committed_results_follow_the_protocol(name):
     assert all(tuning["inside"] for tuning in next(iter(result["tasks"].values()))["tuning"].values())
 
 
+def test_one_line_can_be_rerun_with_its_recorded_setting(tmp_path):
+    chosen = ["--tasks", "noisy_epochs", "--methods", "adam", "--skip-tuning"]
+    assert main(["rnn", *chosen, "--out", str(tmp_path)]) == 0
+    recorded = storage.load(storage.RESULTS / "rnn.json")["tasks"]["noisy_epochs"]["scores"]
+    for method, scores in storage.load(tmp_path / "rnn.json")["scores"].items():
+        assert scores == pytest.approx(recorded[method], rel=1e-2)
+
+
 def test_tuning_widens_a_ladder_until_the_best_is_inside():
     def runs(jobs, title):
         return [[{"score": abs(np.log2(job.settings[0]["eta"] / 16))}] for job in jobs]

@@ -42,6 +42,9 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument("--first-seed", type=int, default=0, metavar="N")
         if name in EXPERIMENTS:
             command.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on")
+            command.add_argument("--tasks", nargs="+", metavar="NAME", help="only these tables")
+            command.add_argument("--methods", nargs="+", metavar="NAME", help="only these rows, and midpoint")
+            command.add_argument("--skip-tuning", action="store_true", help="use the settings in validation/results")
     commands.choices["fuzz"].add_argument("--cases", type=int, default=100_000)
     commands.choices["bench"].add_argument("--only", nargs="+", metavar="GROUP", help="such as cayley or krylov")
     return parser
@@ -69,7 +72,10 @@ def _run(options: argparse.Namespace) -> Any:
         bench = import_module("validation.bench.command")
         return bench.main(bench.Plan(backend, options.quick, options.data), options.only, options.out)
     sweep = import_module("validation.experiments.sweep")
-    return sweep.main(name, options.data, options.first_seed, options.quick, backend, options.scheduler, options.out)
+    tasks = sweep.select(name, options.tasks, options.methods, options.skip_tuning)
+    return sweep.main(
+        name, tasks, options.data, options.first_seed, options.quick, backend, options.scheduler, options.out
+    )
 
 
 def main(arguments: Sequence[str]) -> int:

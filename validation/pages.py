@@ -25,7 +25,7 @@ def _origin(result: dict[str, Any]) -> str:
 
 
 def _task(task: dict[str, Any]) -> str:
-    extras = {"modes": "fewest modes", "value_error": "value error", "orthogonality_defect": "max‖WᵀW − I‖"}
+    extras = {"modes": "modes (fewest)", "value_error": "value error", "orthogonality_defect": "max‖WᵀW − I‖"}
     extras = {name: title for name, title in extras.items() if name in task["runs"]["midpoint"][0]}
     rows = [
         ["method", "median", "over midpoint's (95%)", "p", "steps", "field calls + products", *extras.values(), "tuned"]
@@ -41,7 +41,8 @@ def _task(task: dict[str, Any]) -> str:
         row += [f"{steps:,.0f}", f"{fields:,.0f} + {products:,.0f}"]
         for name in extras:
             values = [run[name] for run in runs]
-            row.append(f"{min(value or 0 for value in values):g}" if name == "modes" else f"{median(values):.2g}")
+            modes = [value or 0 for value in values]
+            row.append(f"{median(modes):g} ({min(modes):g})" if name == "modes" else f"{median(values):.2g}")
         best = ", ".join(f"{name} {value}" for name, value in tuning["best"].items()) if tuning else ""
         rows.append(
             [*row, (tuning and f"{best}; of {len(tuning['trials'])}{'' if tuning['inside'] else ', at an edge'}") or ""]

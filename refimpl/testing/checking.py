@@ -52,12 +52,14 @@ def check(kind: str, fn: Callable[..., Any], *, dtype: Any = float, seed: int = 
         raise TypeError(f"The candidate must be callable, but is a {type(fn).__name__}.")
     precision, declared = precision_of(dtype), Scope(**scope)
     cases = declared.select(corpus(kind, precision, inputs.count(seed, "seed", 0)))
-    return declared.report(kind, precision, answers(kind, fn, cases))
+    return declared.report(kind, precision, _answers(kind, fn, cases))
 
 
-def answers(kind: str, fn: Callable[..., Any], cases: Sequence[Case]) -> Iterator[tuple[Case, Any, Any, Any]]:
+def _answers(kind: str, fn: Callable[..., Any], cases: Sequence[Case]) -> Iterator[tuple[Case, Any, Any, Any]]:
     """For each case: the outputs, the fault if there was one, and the names of the inputs it changed."""
     stepper: Any = None
+    fault: Fault | None
+    outputs: dict[str, np.ndarray]
     for case in cases:
         given = {name: value if name == "eta" else value.copy() for name, value in case.inputs.items()}
         # A warning filter that raises must not turn a stiff case into a failure.
@@ -71,7 +73,7 @@ def answers(kind: str, fn: Callable[..., Any], cases: Sequence[Case]) -> Iterato
                     returned = fn(*given.values())
             except (Exception, SystemExit) as error:
                 first_line = str(error).strip().partition("\n")[0][:200]
-                outputs, fault = {}, Fault("raised", f"raised {type(error).__name__}({first_line!r})")  # type: tuple[Any, Any]
+                outputs, fault = {}, Fault("raised", f"raised {type(error).__name__}({first_line!r})")
             else:
                 outputs, fault = interpret(case, returned)
         yield case, outputs, fault, tuple(name for name in given if not np.array_equal(given[name], case.inputs[name]))

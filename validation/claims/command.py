@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from refimpl.backend import MissingBackendError, resolve
+from refimpl.backend import resolve
 from refimpl.cli.files import read_matrix
 
 from .. import storage
@@ -18,7 +18,7 @@ def installed_backends() -> list[str]:
     for name in ("numpy", "numba", "cupy"):
         try:
             names.append(resolve(name).name)
-        except MissingBackendError:
+        except ValueError:
             print(f"The {name} backend is not available here, so it is not checked.")
     return names
 

@@ -1,7 +1,7 @@
 """The protocol: tune each method on tuning seeds, then run the best setting on eight other seeds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from ..machine import versions
 from . import EXPERIMENTS
 from .runs import Job
 from .statistics import compare, median
-from .task import Grid, Ladder, Setting, Task, settings
+from .task import Grid, Ladder, Method, Setting, Task, settings
 from .workers import Runs, executor
 
 SEEDS, MOST_ROUNDS = 8, 6
@@ -128,10 +128,37 @@ def table(task: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def select(
+    experiment: str, names: Sequence[str] | None, methods: Sequence[str] | None, skip_tuning: bool
+) -> dict[str, Task]:
+    """Some of an experiment's tasks and methods. ``midpoint`` always runs, as all are compared with it."""
+    tasks = EXPERIMENTS[experiment]()
+    for given, known in ((names, tasks), (methods, {method: 0 for task in tasks.values() for method in task.methods})):
+        if unknown := set(given or ()) - set(known):
+            raise ValueError(f"{experiment} has no {unknown.pop()!r}. Choose from: {', '.join(known)}.")
+    chosen = {}
+    for name in names or tasks:
+        specs = tasks[name].methods
+        if skip_tuning:
+            recorded = storage.load(storage.RESULTS / f"{experiment}.json")["tasks"][name]["settings"]
+            specs = {method: Method(spec.optimizer, fixed=recorded[method]) for method, spec in specs.items()}
+        wanted = {"midpoint", *(methods or specs)}
+        wanted |= {spec.like for method, spec in specs.items() if method in wanted and spec.like}
+        chosen[name] = replace(tasks[name], methods={method: specs[method] for method in specs if method in wanted})
+    return chosen
+
+
 def main(
-    experiment: str, data: Path | None, first_seed: int, quick: bool, backend: str, scheduler: str | None, out: Path
+    experiment: str,
+    tasks: dict[str, Task],
+    data: Path | None,
+    first_seed: int,
+    quick: bool,
+    backend: str,
+    scheduler: str | None,
+    out: Path,
 ) -> int:
-    tasks, results = EXPERIMENTS[experiment](), dict[str, Any]()
+    results: dict[str, Any] = {}
     if backend != "numpy":
         import_module(backend)
     with executor(backend, scheduler) as pool:

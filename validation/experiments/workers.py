@@ -18,7 +18,7 @@ import numerics
 import refimpl
 
 from .. import storage
-from ..machine import cores, describe
+from ..machine import describe
 from . import EXPERIMENTS
 from .runs import Job, run
 
@@ -37,7 +37,8 @@ def executor(backend: str, scheduler: str | None) -> Iterator[Executor]:
     context = multiprocessing.get_context("spawn")
     free = context.SimpleQueue()
     # Processes would take turns on one GPU, so it gets one.
-    chosen = [None] if backend == "cupy" else cores()
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    chosen = [None] if backend == "cupy" else list(cores)
     for core in chosen:
         free.put(core)
     pool = ProcessPoolExecutor(len(chosen), context, _settle, (free,))
