@@ -62,8 +62,10 @@ def _by_squaring(G: np.ndarray, gram: np.ndarray) -> Factors:
     omega = np.sqrt(np.einsum("ij,ij->j", V, V))
     V /= omega
     # Sharing the correction equally between U and V leaves the planes invariant.
-    overlap = gemm(0.5, U, V, trans_a=True)
-    U, V = gemm(-1, V, overlap, 1, U, trans_b=True), gemm(-1, U, overlap, 1, V)
+    # It is below 1e-8, so float32 is enough to apply it.
+    overlap, U32, V32 = (M.astype(np.float32) for M in (gemm(0.5, U, V, trans_a=True), U, V))
+    U -= blas.sgemm(1, V32, overlap, trans_b=True)
+    V -= blas.sgemm(1, U32, overlap)
     if 2 * k == n:
         return U, omega, V
     for basis in (U, V):

@@ -41,7 +41,7 @@ def skew_schur(G_or_game: Any, *, backend: str | Backend | None = None) -> Schur
     operator.require_room(n, n)
     M = operator.dense().astype(game.dtype, copy=False)
     # Filled by rows, as Qᵀ.
-    basis, omega = xp.zeros((n, n), game.dtype), xp.zeros(n // 2, game.dtype)
+    basis, omega = (xp.empty if operator.skew else xp.zeros)((n, n), game.dtype), xp.zeros(n // 2, game.dtype)
     if operator.skew:
         U, omega[:], V = operator.backend.skew_planes(M)
         basis[0::2], basis[1::2] = U.T, V.T
