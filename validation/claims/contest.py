@@ -68,15 +68,17 @@ def curve(iterates: Iterates, game: Game) -> np.ndarray:
     for steps, (x, point, spent) in enumerate(iterates, 1):
         total += point
         products += spent
-        if steps >= look or MOST_PRODUCTS <= products < math.inf:
+        if MOST_PRODUCTS < products < math.inf:
+            break
+        if steps >= look or products == MOST_PRODUCTS:
             seconds += time.perf_counter() - start
             if not norm(x) < 1e100:
                 break
             residual = min(norm(game.field(x)), norm(game.field(total / steps))) / norm(game.c)
             rows.append((steps, products, seconds, residual))
-            if not TARGETS[-1] < residual < 1e6 or MOST_PRODUCTS <= products < math.inf:
+            if not TARGETS[-1] < residual < 1e6:
                 break
-            look, start = 1.15 * steps, time.perf_counter()
+            look, start = 1.05 * steps, time.perf_counter()
     return np.array(rows).reshape(-1, 4)
 
 

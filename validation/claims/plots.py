@@ -17,7 +17,7 @@ G3 = np.array([[0.0, 1, 2], [-1, 0, 3], [-2, -3, 0]])
 def _orbits(axes: Any, subject: Subject) -> None:
     axes.plot(*subject.orbit(Game(J), [1, 0], 0.45, 14).T, "o-", label="midpoint")
     axes.plot(*subject.descent(Game(J), [1, 0], 0.45, 14).T, "o-", label="descent-ascent")
-    axes.set(title="Orbits at η = 0.45", xlabel="u", ylabel="v", aspect="equal")
+    axes.set(title="Orbits at η = 0.45", xlabel="u", ylabel="v", aspect="equal", ylim=(-3.1, 2.6))
 
 
 def _angles(axes: Any, subject: Subject) -> None:
