@@ -68,11 +68,12 @@ def _lower_precision(judged: Sequence[Outcome]) -> Explanations:
     for lower in (precision for precision in PRECISIONS.values() if precision.eps > judged[0].precision.eps):
         limit = min(10, lower.judged_up_to)
         within = [o for o in judged if 0 < o.case.stiffness <= limit and not {SCALED, AT_REST} & set(o.case.traits)]
-        in_eps = [o.error / lower.eps for o in within if o.case.level >= 0.5 and o.case.n > 3]
+        inexact = [o for o in within if o.case.level >= 0.5 and (lower.round(o.linear[0]) != o.linear[0]).any()]
+        in_eps = [o.error / lower.eps for o in inexact if o.case.n > 2]
         if not in_eps or all(o.right for o in within):
             continue
         if all(o.error <= lower.allowed(o.case.n, o.case.stiffness) for o in within):
-            least, low, high, most = np.quantile(in_eps, [0.05, 0.25, 0.75, 0.9])
+            least, low, high, most = np.quantile(in_eps, [0.02, 0.25, 0.75, 0.9])
             if least > 1e-3 and high > 0.02 and most < 30 * low:
                 text = f"Lower precision inside: its errors are those of rounding to about {lower.name}."
                 yield [Finding("lower_precision", text)]
