@@ -69,6 +69,7 @@ def _step(draw: _Draw) -> bool:
     budget = 200 if iterative and draw.stiffness > 30 else None
     exact = oracle.step(draw.known.game(draw.c), draw.x.astype(float), draw.eta)
     result = refimpl.step(game, draw.x, draw.eta, solver=solver, backend=draw.backend, max_calls=budget)
+    iterative |= result.solver in ITERATIVE  # On a sparse game, auto may choose to iterate.
     error, scale = _gap(result.x, exact.x), max(norm(draw.x), norm(exact.x))
     right = error <= result.error_bound + exact.error_bound and result.x.dtype == draw.dtype
     right &= error <= (draw.allowed + 1.1 * DEFAULT_RTOL[draw.dtype] * iterative) * scale
