@@ -43,16 +43,17 @@ def _task(task: dict[str, Any]) -> str:
             values = [run[name] for run in runs]
             modes = [value or 0 for value in values]
             row.append(f"{median(modes):g} ({min(modes):g})" if name == "modes" else f"{median(values):.2g}")
-        best = ", ".join(f"{name} {value:{'g' * isinstance(value, float)}}" for name, value in tuning["best"].items()) if tuning else ""
-        rows.append(
-            [*row, (tuning and f"{best}; of {len(tuning['trials'])}{'' if tuning['inside'] else ', at an edge'}") or ""]
-        )
+        rows.append([*row, _tuned(tuning) if tuning else ""])
     ((unit, amount),) = task["budget"].items()
     real = task["runs"]["midpoint"][0].get("real_score")
-    floor = f" Real training digits score {real:.2f}." if real else ""
-    return (
-        f"### {task['title']}\n\nThe score is the {task['figure']}, after {amount:g} {unit.replace('seconds', 's')}.{floor}\n\n{markdown(rows)}"
-    )
+    caption = f"The score is the {task['figure']}, after {amount:g} {unit.replace('seconds', 's')}."
+    caption += f" Real training digits score {real:.2f}." if real else ""
+    return f"### {task['title']}\n\n{caption}\n\n{markdown(rows)}"
+
+
+def _tuned(tuning: dict[str, Any]) -> str:
+    best = (f"{name} {value:{'g' * isinstance(value, float)}}" for name, value in tuning["best"].items())
+    return f"{', '.join(best)}; of {len(tuning['trials'])}{'' if tuning['inside'] else ', at an edge'}"
 
 
 def _experiment(name: str) -> str:
