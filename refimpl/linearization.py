@@ -56,7 +56,7 @@ class Jacobian:
     budget: Budget
 
     def __post_init__(self) -> None:
-        n, backend = self.calls.rows.shape[1], self.calls.backend
+        n = self.calls.rows.shape[1]
         if self.cross is not None:
             self.cross = self._matrices(self.cross, "cross")
             if sum(self.cross.shape[1:]) != n:
@@ -65,7 +65,6 @@ class Jacobian:
             self.factor = self._matrices(self.factor, "factor")
             if self.factor.shape[2] != n:
                 raise ValueError(f"factor has {self.factor.shape[2]} columns, but x has {n} parameters.")
-        self.xp = backend.xp
 
     def _matrices(self, given: Any, name: str) -> Array:
         calls = self.calls
@@ -96,7 +95,7 @@ class Jacobian:
         if self.cross is not None:
             A, p = self.cross, self.cross.shape[1]
             halves = product(v[:, None, p:], A.swapaxes(1, 2)), -product(v[:, None, :p], A)
-            parts.append(self.xp.concatenate(halves, axis=2)[:, 0])
+            parts.append(calls.backend.xp.concatenate(halves, axis=2)[:, 0])
         return self.scaled(sum(parts[1:], parts[0]))
 
 
@@ -105,7 +104,8 @@ class Krylov:
 
     def __init__(self, jacobian: Jacobian, at: Array, f: Array) -> None:
         self.jacobian, truncate = jacobian, jacobian.truncate
-        most, passes = truncate or max(DEFAULT_RESTART, _BASIS_ENTRIES // f.size), 2 if (truncate or 99) > 8 else 1
+        most = truncate or max(DEFAULT_RESTART, _BASIS_ENTRIES // f.size)
+        passes = 1 if truncate and truncate <= 8 else 2
         self.space = Arnoldi(lambda v: jacobian.multiply(at, v), f, most, jacobian.calls.backend, passes)
         self.space.extend(self.space.most if truncate else 1)
         jacobian.budget.spend(self.space.size)
@@ -155,7 +155,8 @@ class SampleSpace:
         self.norm, self.f_norm = to_host(self.gram.trace(axis1=1, axis2=2)), row_norms(f)
 
     def solve(self, h: np.ndarray) -> Solution:
-        xp, backend = self.jacobian.xp, self.jacobian.calls.backend
+        backend = self.jacobian.calls.backend
+        xp = backend.xp
         # Below the rounding of the Gram matrix, a shift could leave it singular.
         shift = np.maximum(1 / h, 16 * EPS[FLOAT64] * self.norm)
         shifted = self.gram + xp.asarray(shift)[:, None, None] * xp.eye(self.gram.shape[1])

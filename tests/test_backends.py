@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +17,7 @@ import refimpl
 from refimpl import Game, Stepper, advance, cayley, skew_schur, solve, step
 from refimpl.arrays import on_device, to_host
 from refimpl.backend import resolve
+from validation.bench.timing import peak_memory
 
 ROOT = Path(__file__).parents[1]
 
@@ -97,15 +97,7 @@ def test_a_failed_factorisation_raises(backend):
 
 def peak_bytes(call, backend):
     call()
-    if backend == "cupy":
-        from validation.bench.timing import peak_memory
-
-        return peak_memory(call, True)
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
+    return peak_memory(call, backend == "cupy")
 
 
 @pytest.mark.parametrize("two_players", [False, True])
