@@ -10,7 +10,7 @@ from autograd.extend import defjvp, defvjp_argnums, primitive
 
 import refimpl
 from refimpl import Game, derivatives
-from refimpl.arrays import Array
+from refimpl._core.arrays import Array
 
 
 @primitive

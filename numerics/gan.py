@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from refimpl.arrays import Array
+from refimpl._core.arrays import Array
 from refimpl.backend import Backend, resolve
 
 from .mlp import MLP, Layers, part
@@ -194,7 +194,7 @@ class _Point:
     def _dots(self, a: Array, b: Array) -> Array:
         """For each example."""
         flat = (-1, a.shape[2])
-        return self.backend.overlaps(a.reshape(flat)[None], b.reshape(flat)).reshape(len(a), -1, 1)
+        return self.backend.inner_products(a.reshape(flat)[None], b.reshape(flat)).reshape(len(a), -1, 1)
 
     def partial(self, v: Array, coupling: bool, curvature: bool) -> Array:
         """``by_G`` and ``by_D`` are the moves of the fakes' logits that each player's part of v causes."""

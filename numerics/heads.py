@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from refimpl import Game, inputs
-from refimpl.arrays import FLOAT64, Array
+from refimpl import Game
+from refimpl._core import inputs
+from refimpl._core.arrays import FLOAT64, Array
 from refimpl.backend import Backend, resolve
 
 from .model import Minibatch

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from refimpl.arrays import Array
+from refimpl._core.arrays import Array
 from refimpl.backend import Backend
 
 SLOPE = 0.2

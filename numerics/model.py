@@ -2,8 +2,8 @@
 
 from typing import Any, Generic, TypeVar
 
-from refimpl import inputs
-from refimpl.arrays import Array
+from refimpl._core import inputs
+from refimpl._core.arrays import Array
 
 Point = TypeVar("Point")
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from refimpl import cayley
-from refimpl.arrays import Array
+from refimpl._core.arrays import Array
 from refimpl.backend import Backend, resolve
 
 from .model import Minibatch

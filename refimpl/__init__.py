@@ -6,40 +6,40 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from . import baselines as baselines
-    from . import derivatives as derivatives
-    from . import oracle as oracle
-    from . import testing as testing
-    from .equilibrium import solve as solve
-    from .errors import ConvergenceError as ConvergenceError
-    from .errors import NoEquilibriumError as NoEquilibriumError
-    from .errors import NonFiniteError as NonFiniteError
-    from .game import Game as Game
-    from .midpoint import Midpoint as Midpoint
-    from .schur import skew_schur as skew_schur
-    from .stepping import Stepper as Stepper
-    from .stepping import step as step
-    from .trajectory import advance as advance
-    from .transform import cayley as cayley
-    from .transform import rotation_angle as rotation_angle
+    from refimpl import baselines as baselines
+    from refimpl import derivatives as derivatives
+    from refimpl import oracle as oracle
+    from refimpl import testing as testing
+    from refimpl._core.errors import ConvergenceError as ConvergenceError
+    from refimpl._core.errors import NoEquilibriumError as NoEquilibriumError
+    from refimpl._core.errors import NonFiniteError as NonFiniteError
+    from refimpl.games.game import Game as Game
+    from refimpl.linear.advance import advance as advance
+    from refimpl.linear.cayley import cayley as cayley
+    from refimpl.linear.cayley import rotation_angle as rotation_angle
+    from refimpl.linear.schur import skew_schur as skew_schur
+    from refimpl.linear.solve import solve as solve
+    from refimpl.linear.step import Stepper as Stepper
+    from refimpl.linear.step import step as step
+    from refimpl.optim.midpoint import Midpoint as Midpoint
 
 # Names load on first use, so that the command line starts without SciPy.
 _HOMES = {
-    "ConvergenceError": "errors",
-    "Game": "game",
-    "Midpoint": "midpoint",
-    "NoEquilibriumError": "errors",
-    "NonFiniteError": "errors",
-    "Stepper": "stepping",
-    "advance": "trajectory",
+    "ConvergenceError": "_core.errors",
+    "Game": "games.game",
+    "Midpoint": "optim.midpoint",
+    "NoEquilibriumError": "_core.errors",
+    "NonFiniteError": "_core.errors",
+    "Stepper": "linear.step",
+    "advance": "linear.advance",
     "baselines": "baselines",
-    "cayley": "transform",
+    "cayley": "linear.cayley",
     "derivatives": "derivatives",
     "oracle": "oracle",
-    "rotation_angle": "transform",
-    "skew_schur": "schur",
-    "solve": "equilibrium",
-    "step": "stepping",
+    "rotation_angle": "linear.cayley",
+    "skew_schur": "linear.schur",
+    "solve": "linear.solve",
+    "step": "linear.step",
     "testing": "testing",
 }
 __all__ = list(_HOMES)

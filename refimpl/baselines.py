@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from . import inputs
-from .arrays import Array
-from .optimizer import Evaluator, Optimizer, State, blend, blend_square, moved
+from refimpl._core import inputs
+from refimpl._core.arrays import Array
+from refimpl.optim.optimizer import Evaluator, Optimizer, State, blend, blend_square, moved
 
 Advance = tuple[Array, Array, dict[str, Any]]
 

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import inputs
-from .arrays import FLOAT64, Array
-from .backend import Backend, resolve
-from .game import Game, require_game
-from .stepping import Stepper, step
-from .transform import cayley
+from refimpl._core import inputs
+from refimpl._core.arrays import FLOAT64, Array
+from refimpl.backend import Backend, resolve
+from refimpl.games.game import Game, require_game
+from refimpl.linear.cayley import cayley
+from refimpl.linear.step import Stepper, step
 
 
 class StepGradient(NamedTuple):

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import aslinearoperator
 
 from refimpl import Game
-from refimpl.arrays import norm, to_host
+from refimpl._core.arrays import norm, to_host
 
 J = np.array([[0.0, 1], [-1, 0]])
 G3 = np.array([[0.0, 1, 2], [-1, 0, 3], [-2, -3, 0]])

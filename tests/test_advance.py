@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refimpl import Game, advance, oracle
-from refimpl.arrays import to_host
+from refimpl._core.arrays import to_host
 from refimpl.testing.strategies import decades, games, vectors
 
 

@@ -15,7 +15,7 @@ from helpers import G3, J, distance, size, skew
 
 import refimpl
 from refimpl import Game, Stepper, advance, cayley, skew_schur, solve, step
-from refimpl.arrays import on_device, to_host
+from refimpl._core.arrays import on_device, to_host
 from refimpl.backend import resolve
 from validation.bench.timing import peak_memory
 
@@ -152,7 +152,7 @@ def test_imports_run_one_way():
 
 
 def test_the_oracle_imports_none_of_the_code_it_judges():
-    judged = ("stepping", "transform", "schur", "solvers", "table", "trajectory")
+    judged = ("linear", "solvers")
     assert not loaded_by("import refimpl.oracle") & {f"refimpl.{name}" for name in judged}
     assert all(find_spec(f"refimpl.{name}") for name in judged)
     assert all(getattr(refimpl, name) for name in refimpl.__all__)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refimpl import cayley, oracle, rotation_angle
-from refimpl.arrays import to_host
+from refimpl._core.arrays import to_host
 from refimpl.testing.games import random_game
 from refimpl.testing.strategies import decades, games
 

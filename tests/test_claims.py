@@ -7,7 +7,7 @@ import scipy.linalg
 from helpers import J, distance
 
 from refimpl import Game, baselines
-from refimpl.stepping import Step
+from refimpl.linear.step import Step
 from validation.claims import contest, mechanism, paper
 from validation.claims.subject import Subject
 

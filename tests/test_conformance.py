@@ -8,6 +8,7 @@ from helpers import J
 
 import refimpl
 from refimpl import testing
+from refimpl._core.arrays import to_host
 from refimpl.testing.corpus import corpus
 from refimpl.testing.nonlinear import field, jacobian
 from refimpl.testing.precision import PRECISIONS
@@ -97,10 +98,10 @@ def test_an_iterative_solver_declares_its_tolerance_and_range():
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_the_library_passes_its_own_checks(backend, dtype):
     def step(G, c, x, eta):
-        return refimpl.arrays.to_host(refimpl.step(refimpl.Game(G, c), x, eta, backend=backend).x)
+        return to_host(refimpl.step(refimpl.Game(G, c), x, eta, backend=backend).x)
 
     def cayley(G, eta):
-        return refimpl.arrays.to_host(refimpl.cayley(G, eta, backend=backend))
+        return to_host(refimpl.cayley(G, eta, backend=backend))
 
     for report in (testing.assert_step(step, dtype=dtype), testing.assert_cayley(cayley, dtype=dtype)):
         assert report.norm_preserved_up_to == report.rows[-1].stiffness >= 1e8

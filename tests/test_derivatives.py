@@ -5,7 +5,7 @@ from helpers import FORMS, build, distance, size, skew
 from hypothesis import given
 
 from refimpl import Game, oracle
-from refimpl.arrays import to_host
+from refimpl._core.arrays import to_host
 from refimpl.derivatives import cayley_jvp, cayley_vjp, step_jvp, step_vjp
 from refimpl.testing.games import random_game
 from refimpl.testing.strategies import decades, games

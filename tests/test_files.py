@@ -8,7 +8,7 @@ import scipy.io
 import scipy.sparse as sp
 
 from refimpl import Game
-from refimpl.cli.files import read_matrix, read_vector
+from refimpl.io.files import read_matrix, read_vector
 
 M = np.array([[1.5, -2, 0], [4, 0.25, 600]])
 COORDINATE = "%%MatrixMarket matrix coordinate real"

@@ -5,7 +5,7 @@ import pytest
 from helpers import distance, size
 
 from numerics.gan import GAN
-from refimpl.arrays import to_host
+from refimpl._core.arrays import to_host
 
 autograd = pytest.importorskip("autograd", reason="autograd is the independent check")
 anp = autograd.numpy

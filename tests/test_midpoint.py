@@ -5,7 +5,7 @@ import pytest
 from helpers import G3, J, distance, size, skew
 
 from refimpl import ConvergenceError, Game, Midpoint, NonFiniteError, baselines, oracle
-from refimpl.arrays import namespace, to_host
+from refimpl._core.arrays import namespace, to_host
 from refimpl.backend import resolve
 
 

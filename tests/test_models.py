@@ -5,7 +5,7 @@ from helpers import distance, orthogonality, size
 from numerics.heads import Heads, Pool
 from numerics.rnn import RNN
 from refimpl import Midpoint, solve
-from refimpl.arrays import to_host
+from refimpl._core.arrays import to_host
 
 autograd = pytest.importorskip("autograd", reason="autograd is the independent check")
 anp = autograd.numpy

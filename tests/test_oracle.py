@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refimpl import ConvergenceError, Game, oracle
-from refimpl.exact import Sum
+from refimpl.oracle.exact import Sum
 from refimpl.testing.strategies import decades, games, vectors
 
 

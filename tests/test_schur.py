@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refimpl import skew_schur
-from refimpl.arrays import to_host
+from refimpl._core.arrays import to_host
 from refimpl.testing.games import SPECTRA, bilinear_game, orthogonal, random_game, skew_game
 from refimpl.testing.strategies import games
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refimpl import ConvergenceError, Game, NoEquilibriumError, solve
-from refimpl.arrays import to_host
+from refimpl._core.arrays import to_host
 from refimpl.testing.games import bilinear_game, orthogonal, skew_game
 from refimpl.testing.strategies import decades
 

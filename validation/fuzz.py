@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 import refimpl
 from refimpl import ConvergenceError, Game, NoEquilibriumError, oracle
-from refimpl.arrays import norm, to_host
-from refimpl.inputs import DEFAULT_RTOL
+from refimpl._core.arrays import norm, to_host
+from refimpl._core.inputs import DEFAULT_RTOL
 from refimpl.solvers.methods import ITERATIVE, SOLVERS
 from refimpl.testing.games import SPECTRA, KnownGame, random_game
 

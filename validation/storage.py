@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from refimpl.output import replacing
+from refimpl.io.output import replacing
 
 FORMAT = 1
 RESULTS = Path(__file__).parent / "results"

@@ -11,9 +11,8 @@ import cupyx.scipy.sparse
 import cupyx.scipy.sparse.linalg
 import numpy as np
 
-from refimpl.arrays import Array, is_sparse, on_device
+from refimpl._core.arrays import Array, is_sparse, on_device
 from refimpl.backend import Backend, Multiplier, Scalar, Solve
-from refimpl.matrixfree import MatrixFree
 
 from . import dense, krylov
 from .compilation import fused
@@ -32,8 +31,6 @@ class CupyBackend(Backend):
             raise ImportError(f"CuPy finds no GPU ({error})") from error
 
     def asarray(self, value: Any) -> Any:
-        if isinstance(value, MatrixFree):
-            return super().asarray(value)
         if not is_sparse(value):
             return cupy.asarray(value)
         return value if on_device(value) else cupyx.scipy.sparse.csr_matrix(value)
@@ -59,14 +56,14 @@ class CupyBackend(Backend):
     ) -> tuple[Scalar, Scalar]:
         return krylov.recur(m, p, older, w, alpha, previous, pp)
 
-    def overlaps(self, basis: Array, w: Array) -> Array:
+    def inner_products(self, basis: Array, w: Array) -> Array:
         return krylov.inner_products(basis, w)
 
-    def less_combination(self, w: Array | None, weights: Array, basis: Array) -> Array:
+    def subtract_combination(self, w: Array | None, weights: Array, basis: Array) -> Array:
         out = cupy.empty(basis.shape[1:], basis.dtype)
         if not len(basis):
             return cupy.zeros_like(out) if w is None else w.copy()
-        return krylov.less_combination(out.dtype.type(0) if w is None else w, weights, basis, *basis.shape, out)
+        return krylov.subtract_combination(out.dtype.type(0) if w is None else w, weights, basis, *basis.shape, out)
 
     def fuse(self, formula: Callable[..., Array]) -> Callable[..., Array]:
         return fused(formula)

@@ -4,9 +4,9 @@ import cupy
 import numpy as np
 from cupy_backends.cuda.libs import cublas
 
-from refimpl.arrays import EPS, FLOAT32, FLOAT64, Array
-from refimpl.inputs import SKEW_TOLERANCE
-from refimpl.transform import UNPIVOTED
+from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array
+from refimpl._core.inputs import SKEW_TOLERANCE
+from refimpl.linear.cayley import UNPIVOTED
 
 from .compilation import kernel
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 
-from refimpl.arrays import FLOAT64, Array
+from refimpl._core.arrays import FLOAT64, Array
 from refimpl.backend import Multiplier
 
 from .compilation import kernel
@@ -98,7 +98,7 @@ def squared_norm(values: Array) -> Parts:
     return Parts(inner_products(flat[None], flat).astype(FLOAT64, copy=False).ravel(), 0, 1)
 
 
-less_combination = cupy.ElementwiseKernel(
+subtract_combination = cupy.ElementwiseKernel(
     "T w, raw T weights, raw T basis, int64 terms, int64 rows, int64 width",
     "T result",
     """
@@ -107,5 +107,5 @@ less_combination = cupy.ElementwiseKernel(
     for (long long j = 0; j < terms; ++j) total -= weights[j * rows + row] * basis[j * rows * width + i];
     result = total;
     """,
-    "less_combination",
+    "subtract_combination",
 )

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from refimpl.arrays import EPS, Array, is_sparse
+from refimpl._core.arrays import EPS, Array, is_sparse
+from refimpl._core.inputs import SKEW_TOLERANCE
 from refimpl.backend import Backend, Multiplier, Scalar
-from refimpl.inputs import SKEW_TOLERANCE
-from refimpl.transform import UNPIVOTED
+from refimpl.linear.cayley import UNPIVOTED
 
 from . import batched, krylov
 from .fusion import fused
@@ -62,7 +62,7 @@ class NumbaBackend(Backend):
     def fuse(self, formula: Callable[..., Array]) -> Callable[..., Array]:
         return fused(formula)
 
-    def less_combination(self, w: Array | None, weights: Array, basis: Array) -> Array:
+    def subtract_combination(self, w: Array | None, weights: Array, basis: Array) -> Array:
         out = np.zeros(basis.shape[1:], basis.dtype) if w is None else w.copy()
         krylov.subtract_combination(out, np.ascontiguousarray(weights), basis)
         return out

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from numba.extending import overload
 
-from refimpl.arrays import Array
+from refimpl._core.arrays import Array
 
 _compile = numba.njit(nogil=True, error_model="numpy")
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from .. import __version__
-from ..errors import ConvergenceError, NoEquilibriumError
+from refimpl import __version__
+from refimpl._core.errors import ConvergenceError, NoEquilibriumError
 
 _KINDS = (
     "step (default), bilinear_step, cayley, trajectory, linearly_implicit_step, nonlinear_step, "

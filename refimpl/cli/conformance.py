@@ -11,10 +11,10 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from .. import inputs
-from ..output import replacing
-from ..testing import checking
-from ..testing.vectors import Vectors
+from refimpl._core import inputs
+from refimpl.io.output import replacing
+from refimpl.testing import checking
+from refimpl.testing.vectors import Vectors
 
 
 def _corpus(options: argparse.Namespace) -> tuple[str, str, int]:

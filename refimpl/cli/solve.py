@@ -9,12 +9,12 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from .. import equilibrium
-from ..arrays import to_host
-from ..backend import resolve
-from ..game import Game
-from ..output import replacing
-from . import files
+from refimpl._core.arrays import to_host
+from refimpl.backend import resolve
+from refimpl.games.game import Game
+from refimpl.io import files
+from refimpl.io.output import replacing
+from refimpl.linear import solve as equilibrium
 
 
 def solve(options: argparse.Namespace) -> int:

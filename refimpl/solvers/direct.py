@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import FLOAT64, Array, power_of_two, row_norms, to_host
-from ..backend import Solve
-from ..operators import Operator
+from refimpl._core.arrays import FLOAT64, Array, power_of_two, row_norms, to_host
+from refimpl.backend import Solve
+from refimpl.games.operator import Operator
 
 
 def whole(operator: Operator, h: float, dtype: np.dtype) -> Solve:

@@ -7,12 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import EPS, FLOAT32, FLOAT64, Array, norm, power_of_two
-from ..backend import Solve
-from ..operators import DENSE_LIMIT, Operator
-from . import direct, recurrence
-from .gmres import DEFAULT_RESTART, Arnoldi, gmres
-from .refinement import Budget, Equation, Stalled, refine, to_rounding, to_tolerance
+from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, norm, power_of_two
+from refimpl.backend import Solve
+from refimpl.games.operator import DENSE_LIMIT, Operator
+from refimpl.solvers import direct, recurrence
+from refimpl.solvers.arnoldi import DEFAULT_RESTART, Arnoldi, gmres
+from refimpl.solvers.budget import Budget
+from refimpl.solvers.refinement import Equation, Stalled, refine, to_rounding, to_tolerance
 
 ITERATIVE = ("fixed_point", "chebyshev", "gmres", "minres")
 SOLVERS = ("auto", "direct", "schur", *ITERATIVE)

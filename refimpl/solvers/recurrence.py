@@ -20,9 +20,10 @@ import math
 
 import numpy as np
 
-from ..arrays import EPS, Array
-from ..operators import Operator
-from .refinement import Budget, Stalled
+from refimpl._core.arrays import EPS, Array
+from refimpl.games.operator import Operator
+from refimpl.solvers.budget import Budget
+from refimpl.solvers.refinement import Stalled
 
 
 def iterate(operator: Operator, h: float, r: Array, target: float, budget: Budget, weight: float | None) -> Array:

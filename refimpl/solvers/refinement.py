@@ -6,25 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import EPS, FLOAT64, Array, row_norms, to_host
-from ..operators import Operator
-
-
-class Budget:
-    """Counts products with G. A product with only A or Aᵀ is half of one."""
-
-    def __init__(self, limit: float = math.inf, watch: Callable[[], None] | None = None) -> None:
-        self.limit, self.spent, self.watch = limit, 0.0, watch
-
-    @property
-    def left(self) -> float:
-        """What a solver may spend. One call is kept back to check its answer."""
-        return self.limit - self.spent - 1
-
-    def spend(self, calls: float) -> None:
-        self.spent += calls
-        if self.watch:
-            self.watch()
+from refimpl._core.arrays import EPS, FLOAT64, Array, row_norms, to_host
+from refimpl.games.operator import Operator
+from refimpl.solvers.budget import Budget
 
 
 class Stalled(Exception):

@@ -8,9 +8,9 @@ Candidates get NumPy arrays and a float η, and may return anything that ``np.as
 from collections.abc import Callable
 from typing import Any
 
-from .checking import check
-from .report import ConformanceError as ConformanceError
-from .report import Report
+from refimpl.testing.checking import check
+from refimpl.testing.report import ConformanceError as ConformanceError
+from refimpl.testing.report import Report
 
 Check = Callable[..., Report]
 

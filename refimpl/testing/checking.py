@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import inputs
-from .corpus import Case, corpus
-from .outcome import Fault, Outcome, interpret
-from .precision import Precision, precision_of
-from .report import Report
+from refimpl._core import inputs
+from refimpl.testing.corpus import Case, corpus
+from refimpl.testing.outcome import Fault, Outcome, interpret
+from refimpl.testing.precision import Precision, precision_of
+from refimpl.testing.report import Report
 
 
 @dataclass(frozen=True)

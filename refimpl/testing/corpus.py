@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import derivatives, oracle
-from ..arrays import norm
-from ..game import Game
-from . import nonlinear
-from .games import random_game, uniform
-from .precision import Precision
+from refimpl import derivatives, oracle
+from refimpl._core.arrays import norm
+from refimpl.games.game import Game
+from refimpl.testing import nonlinear
+from refimpl.testing.games import random_game, uniform
+from refimpl.testing.precision import Precision
 
 LEVELS = (1e-6, 1e-3, 1e-2, 0.1, 0.5, 1.0, 3.0, 10.0, 1e2, 1e3, 1e4, 1e6, 1e8, 1e10, 1e12, 1e13)
 """A case's η‖G‖ lies at its level or a little below."""

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from . import fitting, mistakes
-from .corpus import AT_REST, SCALED
-from .fitting import Explanations, Probe
-from .mistakes import Finding
-from .outcome import Fault, Outcome
-from .precision import PRECISIONS
+from refimpl.testing import fitting, mistakes
+from refimpl.testing.corpus import AT_REST, SCALED
+from refimpl.testing.fitting import Explanations, Probe
+from refimpl.testing.mistakes import Finding
+from refimpl.testing.outcome import Fault, Outcome
+from refimpl.testing.precision import PRECISIONS
 
 
 def diagnose(outcomes: Sequence[Outcome]) -> list[Finding]:

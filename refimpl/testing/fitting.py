@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import norm
-from . import mistakes, nonlinear
-from .mistakes import Finding, Scalar, cayley, resolvent
-from .outcome import Outcome
+from refimpl._core.arrays import norm
+from refimpl.testing import mistakes, nonlinear
+from refimpl.testing.mistakes import Finding, Scalar, cayley, resolvent
+from refimpl.testing.outcome import Outcome
 
 Explanations = Iterator[list[Finding]]
 

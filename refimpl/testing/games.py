@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..game import Game
+from refimpl.games.game import Game
 
 SPECTRA = ("spread", "graded", "repeated", "deficient")
 

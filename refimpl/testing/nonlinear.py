@@ -8,8 +8,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..arrays import norm
-from ..errors import ConvergenceError
+from refimpl._core.arrays import norm
+from refimpl._core.errors import ConvergenceError
 
 
 def field(G: np.ndarray, c: np.ndarray, B: np.ndarray, x: np.ndarray) -> np.ndarray:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import norm
-from .corpus import AT_REST, BENT, OFFSET, Case
-from .precision import Precision
+from refimpl._core.arrays import norm
+from refimpl.testing.corpus import AT_REST, BENT, OFFSET, Case
+from refimpl.testing.precision import Precision
 
 
 @dataclass(frozen=True)

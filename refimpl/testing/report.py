@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .diagnosis import diagnose
-from .outcome import Outcome
+from refimpl.testing.diagnosis import diagnose
+from refimpl.testing.outcome import Outcome
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from .games import SPECTRA, KnownGame, bilinear_game, frequencies, orthogonal, skew_game
+from refimpl.testing.games import SPECTRA, KnownGame, bilinear_game, frequencies, orthogonal, skew_game
 
 _generators = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .checking import Scope
-from .corpus import Case, corpus
-from .outcome import Fault, interpret
-from .precision import Precision, precision_of
-from .report import Report
+from refimpl.testing.checking import Scope
+from refimpl.testing.corpus import Case, corpus
+from refimpl.testing.outcome import Fault, interpret
+from refimpl.testing.precision import Precision, precision_of
+from refimpl.testing.report import Report
 
 FORMAT = 1
 

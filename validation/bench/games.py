@@ -6,7 +6,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from refimpl import Game
-from refimpl.backend import NUMPY
 
 
 def skew_stack(count: int, n: int, dtype: Any, xp: Any = np) -> Any:
@@ -26,7 +25,7 @@ def sparse_payoff(size: int, structure: str) -> sp.csr_matrix:
     else:
         columns = rng.integers(size, size=len(rows))
     A = sp.csr_matrix((rng.standard_normal(len(rows)), (rows, columns)), (size, size))
-    return A / Game.bilinear(A).operator(NUMPY).norm
+    return A / Game.bilinear(A).norm_estimate
 
 
 def whole(A: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from refimpl.arrays import norm, to_host
+from refimpl._core.arrays import norm, to_host
 
 Runner = Callable[[], Any]
 

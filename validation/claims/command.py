@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from refimpl.backend import resolve
-from refimpl.cli.files import read_matrix
+from refimpl.io.files import read_matrix
 
 from .. import storage
 from ..machine import describe, versions

@@ -16,8 +16,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from refimpl import ConvergenceError, Game
-from refimpl.arrays import norm
-from refimpl.backend import NUMPY
+from refimpl._core.arrays import norm
 from refimpl.testing.games import bilinear_game, orthogonal
 
 from .paper import planted
@@ -122,7 +121,7 @@ def compete(subject: Subject, name: str, payoff: Callable[[np.random.Generator],
 
     def run(game: Game, method: Callable[[Game, float], Iterates], stiffness: float) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return curve(method(game, stiffness / game.operator(NUMPY).norm / game.size.unit), game)
+            return curve(method(game, stiffness / game.norm_estimate), game)
 
     for method, settings in entrants.items():
         trials, finals = [run(tuning, *setting) for setting in settings], {}

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from refimpl import ConvergenceError, Game, oracle
-from refimpl.arrays import norm
+from refimpl._core.arrays import norm
 
 from .subject import J, Subject, Verdict
 

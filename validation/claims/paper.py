@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from refimpl import Game
-from refimpl.arrays import norm, row_norms, to_host
+from refimpl._core.arrays import norm, row_norms, to_host
 from refimpl.testing.games import random_game
 
 from .subject import Subject, Verdict
@@ -42,13 +42,13 @@ def _averages(states: np.ndarray) -> np.ndarray:
 def _bound_share(game: Game, states: np.ndarray, centre: np.ndarray, eta: float) -> float:
     """The largest ‖F(average)‖ over its bound, 2‖x₀ − x*‖/(ηT) plus rounding."""
     T, radius = np.arange(1, len(states)), norm(states[0] - centre)
-    rounding = 1e-14 * game.size.unit * game.size.bound * (radius + norm(centre))
+    rounding = 1e-14 * game.norm_bound * (radius + norm(centre))
     return float((row_norms(to_host(game.field(_averages(states)))) / (2 * radius / (eta * T) + rounding)).max())
 
 
 def bounded_orbits(subject: Subject, real: Sequence[Any] = ()) -> Verdict:
     drift = max(
-        _drift(subject.orbit(game, 0 * centre, eta / game.size.unit / game.size.bound, 200), centre)
+        _drift(subject.orbit(game, 0 * centre, eta / game.norm_bound, 200), centre)
         for game, centre in _games(real)
         for eta in (1, 100)
     )

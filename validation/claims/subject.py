@@ -7,7 +7,7 @@ import numpy as np
 
 import refimpl
 from refimpl import Game
-from refimpl.arrays import to_host
+from refimpl._core.arrays import to_host
 from refimpl.baselines import DescentAscent
 
 J = np.array([[0.0, 1], [-1, 0]])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from numerics.gan import GAN
-from refimpl.arrays import Array, row_norms, to_host
+from refimpl._core.arrays import Array, row_norms, to_host
 
 from .task import Context, Grid, Ladder, Method, draws
 

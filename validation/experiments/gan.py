@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from refimpl.arrays import Array, to_host
+from refimpl._core.arrays import Array, to_host
 from refimpl.backend import Backend
 
 from . import mnist

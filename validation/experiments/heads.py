@@ -15,7 +15,7 @@ import numpy as np
 from numerics.heads import Heads, Pool
 from numerics.mlp import MLP
 from refimpl import solve
-from refimpl.arrays import Array, norm, row_norms, to_host
+from refimpl._core.arrays import Array, norm, row_norms, to_host
 from refimpl.backend import NUMPY
 
 from . import mnist

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from refimpl.arrays import Array, to_host
+from refimpl._core.arrays import Array, to_host
 
 from .adversarial import BATCH, Adversarial, methods
 from .task import Context, Ladder, Task, draws

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numerics.mlp import MLP
-from refimpl.arrays import Array
+from refimpl._core.arrays import Array
 from refimpl.backend import NUMPY, Backend
 from refimpl.baselines import Adam
 

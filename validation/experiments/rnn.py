@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numerics.rnn import RNN
-from refimpl.arrays import Array, to_host
+from refimpl._core.arrays import Array, to_host
 
 from .task import Context, Grid, Ladder, Method, Task, epochs
 

@@ -11,9 +11,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from refimpl import ConvergenceError, Midpoint, NonFiniteError, baselines
-from refimpl.arrays import Array, row_norms
+from refimpl._core.arrays import Array, row_norms
 from refimpl.backend import resolve
-from refimpl.optimizer import Optimizer
+from refimpl.optim.optimizer import Optimizer
 
 from ..machine import describe
 from . import EXPERIMENTS

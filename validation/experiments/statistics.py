@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from refimpl.arrays import Array, to_host
+from refimpl._core.arrays import Array, to_host
 
 
 class Gaussian(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from refimpl.arrays import Array
+from refimpl._core.arrays import Array
 from refimpl.backend import Backend
 
 Setting = dict[str, Any]

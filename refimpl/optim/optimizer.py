@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import inputs
-from .arrays import FLOAT64, Array, to_host
-from .backend import Backend, resolve
-from .errors import NonFiniteError
+from refimpl._core import inputs
+from refimpl._core.arrays import FLOAT64, Array, to_host
+from refimpl._core.errors import NonFiniteError
+from refimpl.backend import Backend, resolve
 
 Field: TypeAlias = Callable[[Array], Array]
 """``field(x)``: each player's gradient of its own loss, in the shape of x."""
@@ -73,7 +73,7 @@ class Evaluator:
 
     def finite(self, rows: Array, name: str) -> Array:
         # A sum of squares is the quickest look at every entry, but may overflow by itself.
-        if not np.isfinite(to_host(self.backend.overlaps(rows[None], rows))).all():
+        if not np.isfinite(to_host(self.backend.inner_products(rows[None], rows))).all():
             require_finite(to_host(self.backend.xp.isfinite(rows).all(axis=1)), name)
         return rows
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import EPS, FLOAT64, norm, row_norms
-from .operators import Operator
-from .schur import Planes, half_steps
-from .trajectory import Flow
+from refimpl._core.arrays import EPS, FLOAT64, norm, row_norms
+from refimpl.games.operator import Operator
+from refimpl.linear.advance import Flow
+from refimpl.linear.schur import Planes, half_steps
 
 TABLE_SIZE = 32
 """The most unknowns for which the default step is stored."""

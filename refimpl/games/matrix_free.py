@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import EPS, FLOAT64, Array, namespace, norm
-from .inputs import finite_peak, real_array, working_dtype
+from refimpl._core.arrays import EPS, FLOAT64, Array, namespace, norm
+from refimpl._core.inputs import finite_peak, real_array, working_dtype
 
 PROBE_TOLERANCE = 1000
 """The multiple of eps by which an operator may miss linearity and the adjoint identity."""

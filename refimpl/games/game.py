@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from . import inputs
-from .arrays import FLOAT64, Array, is_sparse, namespace, on_device, to_host
-from .backend import Backend, resolve
-from .matrixfree import MatrixFree, probe
-from .operators import Operator, Size, measure
+from refimpl._core import inputs
+from refimpl._core.arrays import FLOAT64, Array, is_sparse, namespace, on_device, to_host
+from refimpl.backend import Backend, resolve
+from refimpl.games.matrix_free import MatrixFree, probe
+from refimpl.games.operator import Operator, Size, measure
 
 
 class Game:
@@ -84,6 +84,20 @@ class Game:
         self.offset = c if c is not None and c.any() else None
         self._operators: dict[str, Operator] = {}
 
+    @property
+    def matrix_free(self) -> bool:
+        return isinstance(self.matrix, MatrixFree)
+
+    @property
+    def norm_bound(self) -> float:
+        """At least ‖G‖₂."""
+        return self.size.unit * self.size.bound
+
+    @property
+    def norm_estimate(self) -> float:
+        """‖G‖₂ from below, as a rule within a few percent."""
+        return self.size.unit * self.operator(resolve(None, self)).norm
+
     @cached_property
     def c(self) -> Array:
         return resolve(None, self).xp.zeros(self.n, self.dtype) if self.offset is None else self.offset
@@ -91,7 +105,11 @@ class Game:
     def operator(self, backend: Backend) -> Operator:
         """Products with G on a backend."""
         if backend.name not in self._operators:
-            matrix = backend.asarray(self.matrix)
+            if self.matrix_free and self.matrix.xp is not backend.xp:
+                raise TypeError(
+                    f"The {backend.name} backend cannot run a LinearOperator on {self.matrix.xp.__name__} arrays."
+                )
+            matrix = self.matrix if self.matrix_free else backend.asarray(self.matrix)
             self._operators[backend.name] = Operator(matrix, self.players is None, self.size, backend)
         return self._operators[backend.name]
 

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import inputs
-from .arrays import EPS, FLOAT64, Array, row_norms, to_host
-from .backend import resolve
-from .game import Game
-from .optimizer import Evaluator, Field, Product, require_finite
-from .solvers.gmres import DEFAULT_RESTART, Arnoldi, gmres
-from .solvers.refinement import Budget
-from .stepping import step
+from refimpl._core import inputs
+from refimpl._core.arrays import EPS, FLOAT64, Array, row_norms, to_host
+from refimpl.backend import resolve
+from refimpl.games.game import Game
+from refimpl.linear.step import step
+from refimpl.optim.optimizer import Evaluator, Field, Product, require_finite
+from refimpl.solvers.arnoldi import DEFAULT_RESTART, Arnoldi, gmres
+from refimpl.solvers.budget import Budget
 
 _BASIS_ENTRIES = 1 << 25
 """GMRES restarts only when its basis would grow past this."""
@@ -139,7 +139,7 @@ class CrossBlock:
             backend.xp.stack([result.midpoint for result in steps]),
             np.array([result.error_bound / 2 for result in steps]),
             np.ones(len(h), bool),
-            np.array([game.size.unit * game.size.bound for game in self.games]),
+            np.array([game.norm_bound for game in self.games]),
         )
 
 

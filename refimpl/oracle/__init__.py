@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from . import inputs
-from .arrays import EPS, FLOAT64, norm, peak, row_norms, to_host
-from .backend import NUMPY
-from .errors import ConvergenceError
-from .exact import ROUNDOFF, Sum, exact_bits, leading_bits
-from .game import Game, require_game
-from .matrixfree import MatrixFree
+from refimpl._core import inputs
+from refimpl._core.arrays import EPS, FLOAT64, norm, peak, row_norms, to_host
+from refimpl._core.errors import ConvergenceError
+from refimpl.backend import NUMPY
+from refimpl.games.game import Game, require_game
+from refimpl.oracle.exact import ROUNDOFF, Sum, exact_bits, leading_bits
 
 MOST_UNKNOWNS = 8192
 """The oracle works on dense matrices, and keeps up to eight of them."""
@@ -50,11 +49,11 @@ def step(game: Game, x: Any, eta: float) -> CertifiedStep:
     """
     require_game(game)
     x, eta = to_host(inputs.states(x, game.n)), inputs.step_size(eta)
-    if isinstance(game.matrix, MatrixFree):
+    if game.matrix_free:
         raise TypeError("The oracle needs the matrix's entries, not a LinearOperator. Pass it dense or sparse.")
     _require_small(game.n)
     rows, c = x.reshape(-1, game.n), None if game.offset is None else to_host(game.offset)
-    following, bound = _certify(game.toarray(), c, rows, eta, np.result_type(game.dtype, x.dtype))
+    following, bound = certify(game.toarray(), c, rows, eta, inputs.result_dtype(game, x))
     return CertifiedStep(following.reshape(x.shape), _shaped(bound, x.shape[:-1]))
 
 
@@ -68,7 +67,7 @@ def cayley(G: Any, eta: Any) -> CertifiedCayley:
     G, etas = np.broadcast_to(inputs.skew_part(G), (*batch, n, n)), np.broadcast_to(etas, batch)
     R, bounds = np.empty(G.shape, G.dtype), np.empty(batch)
     for index in np.ndindex(batch):
-        columns, bound = _certify(G[index], None, np.eye(n), float(etas[index]), G.dtype)
+        columns, bound = certify(G[index], None, np.eye(n), float(etas[index]), G.dtype)
         R[index], bounds[index] = columns.T, norm(bound) * _MARGIN
     return CertifiedCayley(R, _shaped(bounds, batch))
 
@@ -84,7 +83,7 @@ def _shaped(bounds: np.ndarray, shape: tuple[int, ...]) -> Any:
     return bounds.reshape(shape) if shape else float(bounds.item())
 
 
-def _certify(
+def certify(
     G: np.ndarray, c: np.ndarray | None, rows: np.ndarray, eta: float, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
     """Scale by powers of two, refine, and round to ``dtype``."""

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from . import inputs
-from .arrays import FLOAT64, Array, peak, to_host
-from .backend import Backend, resolve
-from .errors import ConvergenceError
-from .game import Game, require_game
-from .schur import Planes, half_steps
+from refimpl._core import inputs
+from refimpl._core.arrays import FLOAT64, Array, peak, to_host
+from refimpl._core.errors import ConvergenceError
+from refimpl.backend import Backend, resolve
+from refimpl.games.game import Game, require_game
+from refimpl.linear.schur import Planes, half_steps
 
 
 @dataclass(frozen=True)

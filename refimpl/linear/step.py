@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import inputs
-from .arrays import EPS, FLOAT64, Array, norm, power_of_two, row_norms
-from .backend import Backend, resolve
-from .errors import ConvergenceError
-from .game import Game, require_game
-from .schur import Planes, half_steps
-from .solvers.gmres import DEFAULT_RESTART
-from .solvers.methods import SOLVERS, Factored, plan
-from .solvers.refinement import Budget, Equation, Stalled
-from .table import TABLE_SIZE, Table
-from .trajectory import Flow, rounded
+from refimpl._core import inputs
+from refimpl._core.arrays import EPS, FLOAT64, Array, norm, power_of_two, row_norms
+from refimpl._core.errors import ConvergenceError
+from refimpl.backend import Backend, resolve
+from refimpl.games.game import Game, require_game
+from refimpl.linear.advance import Flow, rounded
+from refimpl.linear.schur import Planes, half_steps
+from refimpl.linear.stored_step import TABLE_SIZE, Table
+from refimpl.solvers.arnoldi import DEFAULT_RESTART
+from refimpl.solvers.budget import Budget
+from refimpl.solvers.methods import SOLVERS, Factored, plan
+from refimpl.solvers.refinement import Equation, Stalled
 
 
 class Step(NamedTuple):

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from . import inputs
-from .arrays import EPS, FLOAT32, FLOAT64, Array, namespace, on_device, power_of_two
-from .backend import Backend, resolve
-from .schur import half_steps
+from refimpl._core import inputs
+from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, namespace, on_device, power_of_two
+from refimpl.backend import Backend, resolve
+from refimpl.linear.schur import half_steps
 
 UNPIVOTED = {FLOAT64: 256.0, FLOAT32: 32.0}
 """Backends may eliminate without pivoting while no row of hG has a larger squared norm: that is the growth."""

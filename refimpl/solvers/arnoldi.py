@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..arrays import EPS, FLOAT64, Array, row_norms, to_host
-from ..backend import Backend
-from .refinement import Budget
+from refimpl._core.arrays import EPS, FLOAT64, Array, row_norms, to_host
+from refimpl.backend import Backend
+from refimpl.solvers.budget import Budget
 
 DEFAULT_RESTART = 64
 
@@ -51,10 +51,10 @@ class Arnoldi:
         for j, column in enumerate(columns, first + 1):
             w, known = self.multiply(self.basis[j - 1]), self.basis[:j]
             for _ in range(self.passes):
-                overlaps = backend.overlaps(known, w)
-                w = backend.less_combination(w, overlaps, known)
+                overlaps = backend.inner_products(known, w)
+                w = backend.subtract_combination(w, overlaps, known)
                 column[:j] += overlaps
-            column[j] = backend.overlaps(w[None], w)[0]
+            column[j] = backend.inner_products(w[None], w)[0]
             self.basis[j] = backend.fuse(_normalized)(w, column[j, :, None], tiny)
         self.size += steps
         new = np.arange(first, self.size)
@@ -95,7 +95,7 @@ class Arnoldi:
         y = (np.where(usable, U[:, :1, :j][:, 0] / sigma, 0)[:, None] @ Vt)[:, 0]
         left = np.sqrt(U[:, 0, j] ** 2 + (~usable * U[:, 0, :j] ** 2).sum(axis=1))
         weights = xp.asarray(np.ascontiguousarray(-y.T * self.length, self.r.dtype))
-        m = self.backend.less_combination(None, weights, self.basis[:j])
+        m = self.backend.subtract_combination(None, weights, self.basis[:j])
         return m, np.where(finite, left * self.length, np.nan)
 
 

@@ -9,9 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from . import decompositions
-from .arrays import FLOAT32, FLOAT64, Array, is_sparse, on_device, row_norms, to_host
-from .matrixfree import MatrixFree
+from refimpl._core.arrays import FLOAT32, FLOAT64, Array, is_sparse, on_device, row_norms, to_host
+from refimpl.backend import decompositions
 
 Scalar: TypeAlias = Any
 """A number, or a backend's handle on one that stays on its device. ``float()`` fetches it."""
@@ -46,9 +45,7 @@ class Backend:
     """About how many times faster than the host it multiplies by a sparse matrix."""
 
     def asarray(self, value: Any) -> Any:
-        """An array, sparse matrix or operator, in this backend's memory."""
-        if isinstance(value, MatrixFree) and value.xp is not self.xp:
-            raise TypeError(f"The {self.name} backend cannot run a LinearOperator on {value.xp.__name__} arrays.")
+        """An array or a sparse matrix, in this backend's memory."""
         return to_host(value)
 
     def small_cayley(self, G: Array, h: Array) -> tuple[Array, Array] | None:
@@ -62,9 +59,7 @@ class Backend:
 
     def multiplier(self, matrix: Any) -> Multiplier:
         def multiply(rows: Array, out: Array, scale: float) -> Scalar:
-            if isinstance(matrix, MatrixFree):
-                matrix.multiply(rows, out, scale)
-            elif is_sparse(matrix):
+            if is_sparse(matrix):
                 self.xp.multiply(matrix @ rows[0] if len(rows) == 1 else (matrix @ rows.T).T, scale, out=out)
             else:
                 self.xp.multiply(self.matmul(rows, matrix.T), scale, out=out)
@@ -105,19 +100,19 @@ class Backend:
             total += dot(older, older, length, start, 1, start, 1)
         return total, total + (1 - alpha) ** 2 * pp
 
-    def overlaps(self, basis: Array, w: Array) -> Array:
+    def inner_products(self, basis: Array, w: Array) -> Array:
         """For a basis (j, k, n) and rows (k, n), the inner products (j, k)."""
         return np.matmul(basis.swapaxes(0, 1), w[:, :, None])[:, :, 0].T
 
     def norms(self, *stacks: Array) -> np.ndarray:
         """The row norms of several arrays (k, n), summed in their own precision and fetched together."""
-        parts = [self.overlaps(rows[None], rows) for rows in stacks]
+        parts = [self.inner_products(rows[None], rows) for rows in stacks]
         squares = to_host(parts[0] if len(parts) == 1 else self.xp.concatenate(parts))
         if np.finfo(squares.dtype).tiny ** 0.7 < squares.min() and squares.max() < np.inf:
             return np.sqrt(squares, dtype=FLOAT64)
         return np.array([row_norms(rows) for rows in stacks])
 
-    def less_combination(self, w: Array | None, weights: Array, basis: Array) -> Array:
+    def subtract_combination(self, w: Array | None, weights: Array, basis: Array) -> Array:
         """w − Σⱼ weights[j, :, None]·basis[j], as a new array. None stands for zero."""
         total = np.matmul(-weights.T[:, None], basis.swapaxes(0, 1))[:, 0]
         return total if w is None else np.add(total, w, out=total)

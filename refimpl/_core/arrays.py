@@ -7,8 +7,9 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
-Array: TypeAlias = Any
+Array: TypeAlias = npt.NDArray[Any]
 """A NumPy or CuPy array. Inside the solvers, a stack of k states has shape (k, n)."""
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)

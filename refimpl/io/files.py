@@ -15,10 +15,10 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 
-from .. import inputs
-from ..operators import DENSE_LIMIT
-from . import say
-from .tables import read_table
+from refimpl._core import inputs
+from refimpl.cli import say
+from refimpl.games.operator import DENSE_LIMIT
+from refimpl.io.tables import read_table
 
 MOST_ROWS = 20_000_000
 """Or columns. A solve keeps about a dozen vectors of that length."""

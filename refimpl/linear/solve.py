@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from . import inputs
-from .arrays import EPS, FLOAT64, Array, norm, power_of_two, row_norms
-from .backend import Backend, resolve
-from .errors import ConvergenceError, NoEquilibriumError
-from .game import Game, require_game
-from .operators import Operator
-from .schur import Planes
-from .solvers.methods import (
+from refimpl._core import inputs
+from refimpl._core.arrays import EPS, FLOAT64, Array, norm, power_of_two, row_norms
+from refimpl._core.errors import ConvergenceError, NoEquilibriumError
+from refimpl.backend import Backend, resolve
+from refimpl.games.game import Game, require_game
+from refimpl.games.operator import Operator
+from refimpl.linear.advance import rounded
+from refimpl.linear.schur import Planes
+from refimpl.solvers.budget import Budget
+from refimpl.solvers.methods import (
     MOST_CALLS,
     Factored,
     Iterative,
@@ -24,8 +26,7 @@ from .solvers.methods import (
     fits_dense,
     ordering_costs,
 )
-from .solvers.refinement import Budget, Equation, Stalled
-from .trajectory import rounded
+from refimpl.solvers.refinement import Equation, Stalled
 
 
 @dataclass(frozen=True)

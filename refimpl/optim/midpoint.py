@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from . import inputs
-from .arrays import EPS, Array
-from .control import REJECTION, Attempt, Trial
-from .errors import ConvergenceError
-from .linearization import Jacobian, finite_differences
-from .optimizer import Evaluator, Optimizer, Product, State, blend_square
-from .solvers.refinement import Budget
+from refimpl._core import inputs
+from refimpl._core.arrays import EPS, Array
+from refimpl._core.errors import ConvergenceError
+from refimpl.optim.control import REJECTION, Attempt, Trial
+from refimpl.optim.linearization import Jacobian, finite_differences
+from refimpl.optim.optimizer import Evaluator, Optimizer, Product, State, blend_square
+from refimpl.solvers.budget import Budget
 
 _MOST_REJECTIONS = 60
 _ROUGH_CALLS = 32

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import FLOAT64, Array, namespace
-from .backend import Backend, resolve
-from .game import Game
-from .operators import Operator
+from refimpl._core.arrays import FLOAT64, Array, namespace
+from refimpl.backend import Backend, resolve
+from refimpl.games.game import Game
+from refimpl.games.operator import Operator
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import EPS, FLOAT64, Array, is_sparse, namespace, norm, power_of_two
-from .backend import Backend, Multiplier, Scalar
-from .matrixfree import MatrixFree, random_vector
+from refimpl._core.arrays import EPS, FLOAT64, Array, is_sparse, namespace, norm, power_of_two
+from refimpl.backend import Backend, Multiplier, Scalar
+from refimpl.games.matrix_free import MatrixFree, random_vector
 
 DENSE_LIMIT = 100_000_000
 """The most entries that a sparse or matrix-free game is ever expanded to (800 MB)."""
@@ -107,9 +107,14 @@ class Operator:
         """Products with A and Aᵀ, or with G twice, for vectors of this dtype."""
         if dtype not in self._multipliers:
             M = self.astype(dtype)
-            forward = self.backend.multiplier(M)
-            self._multipliers[dtype] = forward, (forward if self.skew else self.backend.multiplier(M.T))
+            forward = self._multiplier(M)
+            self._multipliers[dtype] = forward, (forward if self.skew else self._multiplier(M.T))
         return self._multipliers[dtype]
+
+    def _multiplier(self, M: Any) -> Multiplier:
+        if self.matrix_free:
+            return lambda rows, out, scale: self.backend.squared_norm(M.multiply(rows, out, scale))
+        return self.backend.multiplier(M)
 
     def astype(self, dtype: np.dtype) -> Any:
         M = self.matrix

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import EPS, FLOAT32, FLOAT64, Array, is_sparse, namespace, on_device, peak, to_host
+from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, is_sparse, namespace, on_device, peak, to_host
 
 SKEW_TOLERANCE = 100
 """G counts as skew if max|G + Gᵀ| is at most this many eps times max|G|."""
@@ -22,6 +22,14 @@ def working_dtype(dtype: np.dtype, name: str) -> np.dtype:
     if dtype.kind == "c":
         raise TypeError(f"{name} is complex ({dtype}), but games are real.")
     raise TypeError(f"{name} has dtype {dtype}. Convert it to an array of float32 or float64.")
+
+
+def result_dtype(*values: Any) -> np.dtype:
+    """The one rule of precision: float32 if every game or array given is, otherwise float64. None is left out."""
+    for value in values:
+        if value is not None and value.dtype != FLOAT32:
+            return FLOAT64
+    return FLOAT32
 
 
 def real_array(value: Any, name: str) -> Array:

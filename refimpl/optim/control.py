@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import inputs
-from .arrays import EPS, Array
-from .linearization import Jacobian, Solution
-from .optimizer import moved
+from refimpl._core import inputs
+from refimpl._core.arrays import EPS, Array
+from refimpl.optim.linearization import Jacobian, Solution
+from refimpl.optim.optimizer import moved
 
 REJECTION = 2
 """A trial fails if its error is more than this many times the tolerance."""

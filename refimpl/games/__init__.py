@@ -1,0 +1,1 @@
+"""Games, and the dense, sparse and matrix-free matrices behind them."""

@@ -1,0 +1,1 @@
+"""The calls on affine games: cayley, skew_schur, step, advance and solve."""

@@ -1,0 +1,1 @@
+"""The midpoint optimiser for nonlinear games."""
