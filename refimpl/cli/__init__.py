@@ -1,4 +1,8 @@
-"""The ``cayley-midpoint`` command. Nothing heavy is imported until the arguments are parsed."""
+"""The ``cayley-midpoint`` command: it picks a subcommand, runs it, and turns errors into exit statuses.
+
+To add a subcommand, write one module in this folder that follows `Command`, and add one line to `COMMANDS`. Only the
+module that was asked for is imported, so ``--help`` and ``--version`` do not wait for NumPy.
+"""
 
 import argparse
 import io
@@ -7,98 +11,99 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path
+from typing import Protocol, cast
 
 from refimpl import __version__
 from refimpl._core.errors import ConvergenceError, NoEquilibriumError
+from refimpl.cli.console import say
 
-_KINDS = (
-    "step (default), bilinear_step, cayley, trajectory, linearly_implicit_step, nonlinear_step, "
-    "step_gradients or cayley_gradients"
-)
+COMMANDS = {
+    "solve": "find the equilibrium of a game",
+    "vectors": "write the test cases and their certified answers as JSON",
+    "check": "check an implementation against the oracle",
+}
+"""The name of each subcommand, which is also the name of its module, and its line in ``--help``."""
+
+NO_ANSWER = 1
+BAD_INPUT = 2
+# A shell reports a program that a signal ended as 128 plus the signal's number.
+INTERRUPTED = 128 + 2
+BROKEN_PIPE = 128 + 13
 
 
-def _parser() -> argparse.ArgumentParser:
+class Command(Protocol):
+    """What the module of a subcommand defines."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        """Declare the subcommand's arguments."""
+
+    def run(self, options: argparse.Namespace) -> int:
+        """Do the work and return the exit status. Bad input raises `ValueError` or `TypeError`."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run ``cayley-midpoint`` with these arguments, or with those of the process, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A console that lacks a symbol such as η shows its escape. Standard error does so already.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        options = _parse(sys.argv[1:] if arguments is None else arguments)
+        status = _run(options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain of the same closed pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    return status
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="cayley-midpoint",
         description="The implicit midpoint (Cayley) step for zero-sum games.",
         epilog="Exit status: 0 on success; 1 for no equilibrium, no convergence or a failed check; 2 for bad input.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-
-    solve = commands.add_parser(
-        "solve",
-        help="find the equilibrium of a game",
-        description="Solve min over u, max over v of u'Av + a'u + b'v, for the equilibrium of least norm. Files "
-        "may be Matrix Market (.mtx, .mtx.gz), .npy, .npz, .mat or text. FILE:NAME picks one array of several.",
-        allow_abbrev=False,
-    )
-    solve.add_argument("file", metavar="FILE", help="the payoff matrix A")
-    solve.add_argument("--a", metavar="FILE", help="one number for each row of A (default: zero)")
-    solve.add_argument("--b", metavar="FILE", help="one number for each column of A (default: zero)")
-    solve.add_argument("--skew", action="store_true", help="FILE is a skew G: solve Gx + c = 0")
-    solve.add_argument("--c", metavar="FILE", help="with --skew, the constant term (default: zero)")
-    solve.add_argument("--x0", metavar="FILE", help="find the equilibrium nearest this point")
-    solve.add_argument("--rtol", type=float, help="the relative residual to reach (default: 1e-10)")
-    solve.add_argument("--max-calls", type=int, metavar="N", help="the most products to spend on iterating")
-    solve.add_argument("--backend", metavar="NAME", help="numpy (default), numba or cupy")
-    solve.add_argument("--out", type=Path, metavar="FILE", help="write x = [u; v] as .npy, in place of printing it")
-
-    vectors = commands.add_parser("vectors", help="write the test cases and their certified answers as JSON")
-    vectors.add_argument("--out", type=Path, metavar="FILE", help="default: standard output")
-
-    check = commands.add_parser("check", help="check an implementation against the oracle")
-    check.add_argument("candidate", help="MODULE:FUNCTION, FILE.py:FUNCTION, or a JSON file of outputs")
-    check.add_argument("--vectors", type=Path, metavar="FILE", help="the vectors that the outputs were made from")
-    check.add_argument("--rtol", type=float, help="the tolerance of an iterative solver")
-    check.add_argument("--eta-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help="of eta times the norm of G")
-    check.add_argument(
-        "--sizes", type=int, nargs=2, metavar=("LEAST", "MOST"), help="the numbers of unknowns supported"
-    )
-    for command in (vectors, check):
-        command.add_argument("--kind", help=_KINDS)
-        command.add_argument("--dtype", help="float64 (default), float32, float16 or bfloat16")
-        command.add_argument("--seed", type=int, help="of the cases (default: 0)")
-    for command in (solve, check):
-        command.add_argument("--json", action="store_true", help="print the result as JSON")
-    return parser
+    subparsers = parser.add_subparsers(dest="command", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary)
+        if name in arguments[:1]:
+            _command(name).add_arguments(subparser)
+    return parser.parse_args(arguments)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+def _command(name: str) -> Command:
+    return cast(Command, import_module(f"refimpl.cli.{name}"))
+
+
+def _run(options: argparse.Namespace) -> int:
+    """Run the subcommand. An error that the user can act on becomes one line, with no traceback."""
+    subject = getattr(options, "file", options.command)
     try:
-        module = import_module(".solve" if options.command == "solve" else ".conformance", __name__)
-        status: int = getattr(module, options.command)(options)
-        sys.stdout.flush()
-        return status
-    except KeyboardInterrupt:
-        return 130
+        return _command(options.command).run(options)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (NoEquilibriumError, ConvergenceError) as error:
-        name = "no_equilibrium" if isinstance(error, NoEquilibriumError) else "not_converged"
-        message = str(error).partition(" The best iterate")[0]
-        return _fail(options, name, f"{getattr(options, 'file', options.command)}: {message}", 1)
+        raise
+    except NoEquilibriumError as error:
+        _report_failure(options, "no_equilibrium", f"{subject}: {error}")
+        return NO_ANSWER
+    except ConvergenceError as error:
+        # The rest of the message points to an attribute of the exception, which a shell cannot reach.
+        cause = str(error).partition(" The best iterate")[0]
+        _report_failure(options, "not_converged", f"{subject}: {cause}")
+        return NO_ANSWER
     except OSError as error:
-        return _fail(options, "error", f"{error.filename}: {error.strerror}." if error.filename else str(error), 2)
+        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
     except (ValueError, TypeError) as error:
-        return _fail(options, "error", str(error), 2)
+        message = str(error)
     except MemoryError:
-        return _fail(options, "error", f"{getattr(options, 'file', options.command)}: out of memory.", 2)
+        message = f"{subject}: out of memory."
+    _report_failure(options, "error", message)
+    return BAD_INPUT
 
 
-def _fail(options: argparse.Namespace, name: str, message: str, status: int) -> int:
+def _report_failure(options: argparse.Namespace, status: str, message: str) -> None:
     if getattr(options, "json", False):
-        print(json.dumps({"status": name, "message": message}))
+        print(json.dumps({"status": status, "message": message}))
     say(message)
-    return status
-
-
-def say(message: str) -> None:
-    """One line on standard error. A file's name or contents cannot steer the terminal."""
-    line = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in message)
-    print(f"cayley-midpoint: {line}", file=sys.stderr)

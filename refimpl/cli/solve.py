@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +18,26 @@ from refimpl.io.output import replacing
 from refimpl.linear import solve as equilibrium
 
 
-def solve(options: argparse.Namespace) -> int:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Solve min over u, max over v of u'Av + a'u + b'v, for the equilibrium of least norm. Files "
+        "may be Matrix Market (.mtx, .mtx.gz), .npy, .npz, .mat or text. FILE:NAME picks one array of several."
+    )
+    parser.allow_abbrev = False
+    parser.add_argument("file", metavar="FILE", help="the payoff matrix A")
+    parser.add_argument("--a", metavar="FILE", help="one number for each row of A (default: zero)")
+    parser.add_argument("--b", metavar="FILE", help="one number for each column of A (default: zero)")
+    parser.add_argument("--skew", action="store_true", help="FILE is a skew G: solve Gx + c = 0")
+    parser.add_argument("--c", metavar="FILE", help="with --skew, the constant term (default: zero)")
+    parser.add_argument("--x0", metavar="FILE", help="find the equilibrium nearest this point")
+    parser.add_argument("--rtol", type=float, help="the relative residual to reach (default: 1e-10)")
+    parser.add_argument("--max-calls", type=int, metavar="N", help="the most products to spend on iterating")
+    parser.add_argument("--backend", metavar="NAME", help="numpy (default), numba or cupy")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="write x = [u; v] as .npy, in place of printing it")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def run(options: argparse.Namespace) -> int:
     if options.skew and (options.a or options.b):
         raise ValueError("--a and --b belong to a payoff matrix. With --skew, give --c.")
     if options.c and not options.skew:

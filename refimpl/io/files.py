@@ -16,7 +16,7 @@ import scipy.io
 import scipy.sparse as sp
 
 from refimpl._core import inputs
-from refimpl.cli import say
+from refimpl.cli.console import say
 from refimpl.games.operator import DENSE_LIMIT
 from refimpl.io.tables import read_table
 
