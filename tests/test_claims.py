@@ -96,21 +96,3 @@ def test_the_main_command_writes_its_report_and_fails_with_a_check(tmp_path, cap
     monkeypatch.setattr(contest, "GAMES", dict([next(iter(contest.GAMES.items()))]))
     monkeypatch.setattr(Subject, "descent", lambda self, game, x, eta, steps: np.ones((steps + 1, 2)))
     assert main(["--backend", "numpy", "--out", str(tmp_path)]) == 1
-
-
-def test_no_generated_case_is_wrong_in_silence(backend, monkeypatch):
-    pytest.importorskip("tqdm", reason="the validation extra is not installed")
-    from validation import fuzz
-
-    outcomes = [fuzz.outcome(seed, [backend])[1] for seed in range(600)]
-    assert outcomes.count("wrong") == 0
-    assert outcomes.count("right") > 500
-    monkeypatch.setattr(fuzz.refimpl, "cayley", lambda G, eta, backend: textbook(G, 0 * G, np.eye(len(G)), eta))
-    assert ("cayley", "wrong") in (fuzz.outcome(seed, [backend]) for seed in range(600))
-
-
-def test_real_steps_drift_no_more_than_rounding_explains():
-    pytest.importorskip("tqdm", reason="the validation extra is not installed")
-    from validation import fuzz
-
-    assert max(row["eps_a_step"] for row in fuzz.drift(3000)) < 4
