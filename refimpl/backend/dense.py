@@ -1,0 +1,108 @@
+"""The kernels that factor or decompose a matrix. They may overwrite it, and raise ``LinAlgError`` if they fail."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol, TypeAlias
+
+import numpy as np
+from scipy.linalg import lapack
+
+from refimpl._core.arrays import FLOAT32, FLOAT64, Array
+from refimpl.backend import decompositions
+from refimpl.backend.arrays import BLAS, ArrayKernels, lower_gram
+
+Solve: TypeAlias = Callable[[Array], Array]
+"""``solve(rows)`` applies the inverse of a factored matrix to each row of an array (k, n)."""
+
+UNPIVOTED = {FLOAT64: 256.0, FLOAT32: 32.0}
+"""I + hG may be inverted without pivoting while no row of hG has a larger squared norm.
+
+Its symmetric part is I, so no pivot is below 1, and entries grow by about that squared norm. The limits keep the
+loss to some hundreds of eps in float64 and some tens in float32, well inside the promised orthogonality.
+"""
+
+POLISHED_UP_TO = 0.01
+"""A ``small_cayley`` kernel leaves a matrix undone from eps·‖hG‖_F = 0.01, where its inverse has few right digits."""
+
+LARGEST_BATCHED_INVERSE = 128
+"""Up to this size one call inverts a whole stack. Larger ones may use threads, so they go to SciPy's LAPACK."""
+
+
+class SparseFactors(Protocol):
+    """The factors that ``scipy.sparse.linalg.splu`` returns."""
+
+    def solve(self, rhs: Array, /) -> Array: ...
+
+
+class DenseKernels(ArrayKernels):
+    """Inverses, factorisations and decompositions."""
+
+    def small_cayley(self, G: Array, h: Array) -> tuple[Array, Array] | None:
+        """The Cayley transforms of a stack (k, n, n) in one fused kernel, or None if there is no such kernel.
+
+        ``h`` is on the host, and holds one half step for each matrix or one for all. G is not checked yet, so
+        the second result lists the matrices that the kernel left undone: those that are not skew, not finite
+        or too stiff. The caller deals with them.
+        """
+        return None
+
+    def inverse(self, stack: Array) -> Array:
+        """The inverse of each matrix of a stack, by LU with partial pivoting. A singular one gives NaN."""
+        n = stack.shape[-1]
+        if n <= LARGEST_BATCHED_INVERSE:
+            # One singular matrix fails the whole call. The loop below then finds it.
+            with suppress(np.linalg.LinAlgError):
+                return self.xp.linalg.inv(stack)
+        inverses = self.xp.full_like(stack, np.nan)
+        for index, M in enumerate(stack):
+            with suppress(np.linalg.LinAlgError):
+                solve = self.lu(M)
+                inverses[index] = solve(self.xp.eye(n, dtype=M.dtype)).T
+        return inverses
+
+    def lu(self, M: Array) -> Solve:
+        """Factor M by LU with partial pivoting."""
+        getrf, getrs = lapack.get_lapack_funcs(("getrf", "getrs"), dtype=M.dtype)
+        # To LAPACK, the memory of M is Mᵀ. Factoring that, and solving with the transpose, saves a copy.
+        factors, pivots, zero_pivot = getrf(M.T, overwrite_a=True)
+        if zero_pivot:
+            raise np.linalg.LinAlgError("LU met a zero pivot")
+
+        def solve(rows: Array) -> Array:
+            # SciPy's wrapper shifts the pivots in place, so threads must not share them.
+            columns, _ = getrs(factors, pivots.copy(), rows.T, trans=1)
+            return columns.T
+
+        return solve
+
+    def gram_cholesky(self, B: Array, h: float) -> Solve:
+        """Factor I + h²BᵀB = LLᵀ, the system that is left for one player once the other is eliminated."""
+        potrf, potrs = lapack.get_lapack_funcs(("potrf", "potrs"), dtype=B.dtype)
+        trsv = BLAS[B.dtype].trsv
+        system = lower_gram(B, h * h)
+        system.flat[:: len(system) + 1] += 1
+        L, bad_pivot = potrf(system, lower=True, overwrite_a=True, clean=False)
+        if bad_pivot:
+            raise np.linalg.LinAlgError("Cholesky met a pivot that is not positive")
+
+        def solve(rows: Array) -> Array:
+            if len(rows) == 1:
+                # For one vector, two triangular solves are faster than LAPACK's routine for many.
+                halfway = trsv(L, rows[0], lower=True)
+                return trsv(L, halfway, lower=True, trans=1)[None]
+            columns, _ = potrs(L, rows.T, lower=True)
+            return columns.T
+
+        return solve
+
+    def sparse_lu(self, factors: SparseFactors) -> Solve:
+        """Solve with sparse factors, which are always computed on the host."""
+        return lambda rows: factors.solve(rows.T).T
+
+    def svd(self, A: Array, full: bool) -> tuple[Array, Array, Array]:
+        """U, σ and Vᵀ with A = U·diag(σ)·Vᵀ. With ``full``, U and V are square."""
+        return decompositions.svd(A, full)
+
+    def skew_planes(self, G: Array) -> tuple[Array, Array, Array]:
+        """U, ω and V of a skew matrix, as in :func:`refimpl.backend.decompositions.skew_planes`."""
+        return decompositions.skew_planes(G)
