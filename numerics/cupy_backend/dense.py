@@ -6,7 +6,7 @@ from cupy_backends.cuda.libs import cublas
 
 from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array
 from refimpl._core.inputs import SKEW_TOLERANCE
-from refimpl.linear.cayley import UNPIVOTED
+from refimpl.backend.limits import UNPIVOTED
 
 from .compilation import kernel
 

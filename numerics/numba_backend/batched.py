@@ -1,69 +1,119 @@
-"""The Cayley transform of many small matrices, with one matrix in each SIMD lane.
+"""The Cayley transform R = 2(I + hG)⁻¹ − I of many small matrices, with one matrix in each SIMD lane.
 
-Vector i·n + j of a tile holds entry (i, j) of as many matrices as there are lanes.
+A *tile* holds as many matrices as a vector has lanes: its vector i·n + j is entry (i, j) of all of them. So the
+code below reads like the algorithm for one matrix, and works on 8 or 16 at once. Indices into plain arrays are
+cast to unsigned, since numba would otherwise test each for being negative.
 """
 
 import numpy as np
 
-from .lanes import BYTES, larger_magnitude, load, splat, store, transpose
-from .runtime import kernel
+from numerics.numba_backend.lanes import BYTES, larger_magnitude, load, splat, store, transpose
+from numerics.numba_backend.runtime import in_parallel, kernel, split
+from refimpl._core.arrays import EPS, Array
+from refimpl._core.inputs import SKEW_TOLERANCE
+from refimpl.backend import limits
+
+LARGEST_SMALL_GAME = 64
+"""At this size a tile takes 256 KiB. Larger ones outgrow the cache, and LAPACK is efficient on such matrices."""
+
+MOST_LANES = BYTES // 4
+"""The lanes of a float32 vector. A thread's share starts at a multiple of it, so that its tiles are full."""
+
+# Beside the tile are the *notes*, with one number for each matrix in each of these vectors.
+HALF_STEP = 0
+ASYMMETRY = 1  # max|G + Gᵀ|
+PEAK = 2  # max|G|
+SQUARED_NORM = 3  # ‖hG‖_F², which is not finite if G is not
+LARGEST_SQUARED_ROW = 4  # The largest squared norm of a row of hG
+SQUARED_DEFECT = 5  # ‖RRᵀ − I‖_F², over the lower triangle
+NOTES = 6
+
+
+def small_cayley(G: Array, h: Array) -> tuple[Array, Array]:
+    """The transforms of a stack (k, n, n), and the indices of the matrices that were left undone."""
+    count, n, _ = G.shape
+    eps = EPS[G.dtype]
+    R = np.empty(G.shape, G.dtype)
+    done = np.empty(count, np.bool_)
+    # Read-only arrays are a type of their own to numba. Always passing G as one, and h never, saves compilations.
+    flat_G = np.ascontiguousarray(G).reshape(-1)
+    flat_G.flags.writeable = False
+    arguments = (flat_G, h.copy(), n, SKEW_TOLERANCE * eps, limits.UNPIVOTED[G.dtype], eps, R.reshape(-1), done)
+    # In about nanoseconds: each entry is copied in and out, and then updated n times.
+    work = count * n * n * (8 + n) // 32
+    in_parallel(_transform, [(*arguments, start, end) for start, end in split(count, work, multiple=MOST_LANES)])
+    return R, np.flatnonzero(~done)
 
 
 @kernel()
-def cayley(
-    G: np.ndarray,
-    h: np.ndarray,
+def _transform(
+    G: Array,
+    h: Array,
     n: int,
-    limits: np.ndarray,
-    R: np.ndarray,
-    done: np.ndarray,
-    lo: int,
-    hi: int,
+    skew_tolerance: float,
+    unpivoted: float,
+    eps: float,
+    R: Array,
+    done: Array,
+    start: int,
+    end: int,
 ) -> None:
-    """R = 2(I + hG)⁻¹ − I for matrices lo to hi. ``done`` is False where one is not skew, or too stiff."""
-    skew_tolerance, unpivoted, eps = limits[0], limits[1], limits[2]
-    lanes, size = BYTES // R.itemsize, n * n
-    space = np.zeros((3 * size + 6) * lanes, R.dtype)
+    """Matrices ``start`` to ``end`` of the flat stack R. ``done`` is False where one is not skew, or too stiff."""
+    lanes = BYTES // R.itemsize
+    size = n * n
+    # One allocation holds the tile, two tiles of scratch and the notes. One more vector lets it start on a cache line.
+    space = np.zeros((3 * size + NOTES + 1) * lanes, R.dtype)
     space = space[(BYTES - np.intp(space.ctypes.data) % BYTES) // R.itemsize :]
-    tile, spare, notes = space[: size * lanes], space[size * lanes :], space[3 * size * lanes :]
+    tile = space[: size * lanes]
+    scratch = space[size * lanes :]
+    notes = space[3 * size * lanes :]
     swaps = np.empty((n, lanes), np.intp)
-    for first in range(lo, hi, lanes):
-        count = min(lanes, hi - first)
+
+    for first in range(start, end, lanes):
+        count = min(lanes, end - first)
         _interleave(G, first * size, tile, size, count, lanes)
         for lane in range(count):
-            notes[lane] = h[first + lane if len(h) > 1 else 0]
-        _shift_and_measure(tile, n, notes)
+            notes[HALF_STEP * lanes + lane] = h[first + lane if len(h) > 1 else 0]
+        _form_system(tile, n, notes)
+
+        # The lanes move together, so one stiff matrix makes the whole tile pivot.
         stiff = False
         for lane in range(count):
-            squares, row_squares = notes[3 * lanes + lane], notes[4 * lanes + lane]
-            skew = notes[lanes + lane] <= skew_tolerance * notes[2 * lanes + lane]
-            done[first + lane] = skew and squares * eps * eps < 1e-4
-            stiff |= done[first + lane] and row_squares > unpivoted
+            skew = notes[ASYMMETRY * lanes + lane] <= skew_tolerance * notes[PEAK * lanes + lane]
+            in_reach = notes[SQUARED_NORM * lanes + lane] * eps * eps < limits.INVERTIBLE**2
+            done[first + lane] = skew and in_reach
+            stiff |= done[first + lane] and notes[LARGEST_SQUARED_ROW * lanes + lane] > unpivoted
+
         if stiff:
             _invert_with_pivoting(tile, n, swaps)
         else:
             for k in range(n):
                 _eliminate(tile, n, k)
-        _double_less_identity(tile, n)
+        _double_and_subtract_identity(tile, n)
         if stiff:
-            _polish(tile, n, spare, notes, done[first : first + count], eps)
+            _polish(tile, n, scratch, notes, done[first : first + count], eps)
         _separate(tile, R, first * size, size, count, lanes)
 
 
 @kernel()
-def _interleave(G: np.ndarray, start: int, tile: np.ndarray, size: int, count: int, lanes: int) -> None:
+def _interleave(G: Array, start: int, tile: Array, size: int, count: int, lanes: int) -> None:
+    """Copy ``count`` matrices of ``size`` entries, from ``G[start]`` on, into the lanes of a tile."""
     if count == lanes and size >= lanes:
         for block in range(0, size, lanes):
+            # The last block overlaps the one before it, so as not to run past the end.
             entry = min(block, size - lanes)
             transpose(G, start + entry, size, tile, entry * lanes, lanes)
     else:
         for lane in range(lanes):
+            # Idle lanes repeat the last matrix.
+            matrix = min(lane, count - 1)
             for entry in range(size):
-                tile[np.uintp(entry * lanes + lane)] = G[np.uintp(start + min(lane, count - 1) * size + entry)]
+                tile[np.uintp(entry * lanes + lane)] = G[np.uintp(start + matrix * size + entry)]
 
 
 @kernel()
-def _separate(tile: np.ndarray, R: np.ndarray, start: int, size: int, count: int, lanes: int) -> None:
+def _separate(tile: Array, R: Array, start: int, size: int, count: int, lanes: int) -> None:
+    """The inverse of ``_interleave``."""
     if count == lanes and size >= lanes:
         for block in range(0, size, lanes):
             entry = min(block, size - lanes)
@@ -75,43 +125,48 @@ def _separate(tile: np.ndarray, R: np.ndarray, start: int, size: int, count: int
 
 
 @kernel()
-def _shift_and_measure(tile: np.ndarray, n: int, notes: np.ndarray) -> None:
-    """G → I + h(G − Gᵀ)/2, with h in notes 0.
-
-    Notes 1 to 4 get max|G + Gᵀ|, max|G|, ‖hG‖_F² (NaN for input that is not finite) and the largest squared
-    row norm of hG.
-    """
-    h, zero, half = load(notes, 0), splat(tile, 0), splat(tile, 0.5)
-    defect = largest = squares = row_squares = zero
+def _form_system(tile: Array, n: int, notes: Array) -> None:
+    """Replace G by I + h(G − Gᵀ)/2, and note its sizes in the same pass."""
+    h = load(notes, HALF_STEP)
+    zero = splat(tile, 0)
+    half = splat(tile, 0.5)
+    asymmetry = peak = squared_norm = largest_squared_row = zero
     for i in range(n):
-        row = zero
+        squared_row = zero
+        # Left of the diagonal, the rows above have already put the entries of hG.
         for j in range(i):
-            s = load(tile, i * n + j)
-            row = row + s * s
+            entry = load(tile, i * n + j)
+            squared_row = squared_row + entry * entry
         for j in range(i, n):
-            a, b = load(tile, i * n + j), load(tile, j * n + i)
-            defect = larger_magnitude(defect, a + b)
-            largest = larger_magnitude(largest, larger_magnitude(larger_magnitude(zero, a), b))
-            s = (a - b) * half * h
-            store(tile, i * n + j, s)
-            store(tile, j * n + i, zero - s)
-            row = row + s * s
+            upper = load(tile, i * n + j)
+            lower = load(tile, j * n + i)
+            asymmetry = larger_magnitude(asymmetry, upper + lower)
+            peak = larger_magnitude(peak, larger_magnitude(larger_magnitude(zero, upper), lower))
+            entry = (upper - lower) * half * h
+            store(tile, i * n + j, entry)
+            store(tile, j * n + i, zero - entry)
+            squared_row = squared_row + entry * entry
         store(tile, i * n + i, splat(tile, 1))
-        squares, row_squares = squares + row, larger_magnitude(row_squares, row)
-    store(notes, 1, defect)
-    store(notes, 2, largest)
-    store(notes, 3, squares)
-    store(notes, 4, row_squares)
+        squared_norm = squared_norm + squared_row
+        largest_squared_row = larger_magnitude(largest_squared_row, squared_row)
+    store(notes, ASYMMETRY, asymmetry)
+    store(notes, PEAK, peak)
+    store(notes, SQUARED_NORM, squared_norm)
+    store(notes, LARGEST_SQUARED_ROW, largest_squared_row)
 
 
 @kernel()
-def _eliminate(tile: np.ndarray, n: int, k: int) -> None:
-    """Step k of Gauss-Jordan inversion in place."""
-    zero, one = splat(tile, 0), splat(tile, 1)
-    inverse = one / load(tile, k * n + k)
+def _eliminate(tile: Array, n: int, k: int) -> None:
+    """Step k of Gauss-Jordan inversion in place.
+
+    The step clears column k, so that column is free to hold column k of the identity, which turns into the inverse.
+    """
+    zero = splat(tile, 0)
+    one = splat(tile, 1)
+    inverse_pivot = one / load(tile, k * n + k)
     store(tile, k * n + k, one)
     for j in range(n):
-        store(tile, k * n + j, load(tile, k * n + j) * inverse)
+        store(tile, k * n + j, load(tile, k * n + j) * inverse_pivot)
     for i in range(n):
         if i != k:
             factor = load(tile, i * n + k)
@@ -121,32 +176,37 @@ def _eliminate(tile: np.ndarray, n: int, k: int) -> None:
 
 
 @kernel()
-def _invert_with_pivoting(tile: np.ndarray, n: int, swaps: np.ndarray) -> None:
+def _invert_with_pivoting(tile: Array, n: int, swaps: Array) -> None:
+    """Gauss-Jordan inversion with partial pivoting. Each lane has its own pivots, which are found one by one."""
     lanes = swaps.shape[1]
     for k in range(n):
         for lane in range(lanes):
-            best, largest = k, tile.dtype.type(0)
+            pivot_row = k
+            largest = tile.dtype.type(0)
             for i in range(k, n):
                 candidate = abs(tile[np.uintp((i * n + k) * lanes + lane)])
-                best = i if candidate > largest else best
+                pivot_row = i if candidate > largest else pivot_row
                 largest = max(largest, candidate)
-            swaps[k, lane] = best
-            _swap(tile, k * n * lanes + lane, best * n * lanes + lane, lanes, n)
+            swaps[k, lane] = pivot_row
+            _swap(tile, k * n * lanes + lane, pivot_row * n * lanes + lane, lanes, n)
         _eliminate(tile, n, k)
+    # Swapping rows of a matrix swaps columns of its inverse. Undo that, last swap first.
     for k in range(n - 1, -1, -1):
         for lane in range(lanes):
             _swap(tile, k * lanes + lane, swaps[k, lane] * lanes + lane, n * lanes, n)
 
 
 @kernel()
-def _swap(tile: np.ndarray, a: int, b: int, stride: int, length: int) -> None:
+def _swap(tile: Array, first: int, second: int, stride: int, length: int) -> None:
+    """Swap two rows or two columns of one matrix, which start at these entries of the tile."""
     for step in range(length):
-        i, j = np.uintp(a + step * stride), np.uintp(b + step * stride)
+        i = np.uintp(first + step * stride)
+        j = np.uintp(second + step * stride)
         tile[i], tile[j] = tile[j], tile[i]
 
 
 @kernel()
-def _double_less_identity(tile: np.ndarray, n: int) -> None:
+def _double_and_subtract_identity(tile: Array, n: int) -> None:
     for entry in range(n * n):
         store(tile, entry, load(tile, entry) + load(tile, entry))
     for i in range(n):
@@ -154,34 +214,53 @@ def _double_less_identity(tile: np.ndarray, n: int) -> None:
 
 
 @kernel()
-def _polish(tile: np.ndarray, n: int, spare: np.ndarray, notes: np.ndarray, done: np.ndarray, eps: float) -> None:
-    """Newton-Schulz steps R −= (RRᵀ − I)R/2, each of which squares the defect."""
-    zero, half = splat(tile, 0), splat(tile, 0.5)
-    for _ in range(8):
-        squares = zero
-        for i in range(n):
-            for j in range(i + 1):
-                E = splat(tile, -1 if i == j else 0)
-                for k in range(n):
-                    E = E + load(tile, i * n + k) * load(tile, j * n + k)
-                store(spare, i * n + j, E * half)
-                store(spare, j * n + i, E * half)
-                squares = squares + E * E
-        store(notes, 1, squares)
+def _polish(tile: Array, n: int, scratch: Array, notes: Array, done: Array, eps: float) -> None:
+    """Newton-Schulz steps R ← R − ER/2, each of which squares the defect E = RRᵀ − I.
+
+    A matrix whose defect is too large for that is marked as not done.
+    """
+    lanes = BYTES // tile.itemsize
+    for _ in range(limits.MOST_POLISHING_STEPS):
+        _store_half_defect(tile, n, scratch, notes)
         worst = 0.0
         for lane in range(len(done)):
-            done[lane] &= notes[BYTES // tile.itemsize + lane] < 0.005
+            squared_defect = notes[SQUARED_DEFECT * lanes + lane]
+            done[lane] &= squared_defect < limits.POLISHABLE_SQUARED_DEFECT
             if done[lane]:
-                worst = max(worst, notes[BYTES // tile.itemsize + lane])
-        if worst < (32 * eps) ** 2:
+                worst = max(worst, squared_defect)
+        if worst < (limits.NEGLIGIBLE_DEFECT * eps) ** 2:
             return
-        for j in range(n):
-            for k in range(n):
-                store(spare, n * n + k, load(tile, k * n + j))
-            for i in range(n):
-                value = load(spare, n * n + i)
-                for k in range(n):
-                    value = value - load(spare, i * n + k) * load(spare, n * n + k)
-                store(tile, i * n + j, value)
+        _subtract_half_defect_times_tile(tile, n, scratch)
+        # The new defect is about the old one squared, so it need not be measured.
         if worst < eps:
             return
+
+
+@kernel()
+def _store_half_defect(tile: Array, n: int, scratch: Array, notes: Array) -> None:
+    """Put E/2 into the first tile of ``scratch``, and note the size of E = RRᵀ − I."""
+    half = splat(tile, 0.5)
+    squared_defect = splat(tile, 0)
+    for i in range(n):
+        for j in range(i + 1):
+            E_ij = splat(tile, -1 if i == j else 0)
+            for k in range(n):
+                E_ij = E_ij + load(tile, i * n + k) * load(tile, j * n + k)
+            store(scratch, i * n + j, E_ij * half)
+            store(scratch, j * n + i, E_ij * half)
+            squared_defect = squared_defect + E_ij * E_ij
+    store(notes, SQUARED_DEFECT, squared_defect)
+
+
+@kernel()
+def _subtract_half_defect_times_tile(tile: Array, n: int, scratch: Array) -> None:
+    """R ← R − (E/2)R in place, column by column. The old column is kept in ``scratch``, behind E/2."""
+    old_column = n * n
+    for j in range(n):
+        for k in range(n):
+            store(scratch, old_column + k, load(tile, k * n + j))
+        for i in range(n):
+            value = load(scratch, old_column + i)
+            for k in range(n):
+                value = value - load(scratch, i * n + k) * load(scratch, old_column + k)
+            store(tile, i * n + j, value)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numba
 import numpy as np
@@ -10,16 +9,23 @@ from numba.extending import overload
 
 from refimpl._core.arrays import Array
 
+SMALLEST_FUSED = 512
+"""On fewer entries NumPy's separate passes cost little, and are not worth a compilation."""
+
 _compile = numba.njit(nogil=True, error_model="numpy")
 
 
-def _entries(values: tuple[Any, ...], i: int) -> tuple[Any, ...]:
+def _entries(values: tuple[Array, ...], i: int) -> tuple[float, ...]:
     """Entry i of each array, and each scalar as it is."""
     raise NotImplementedError("Only kernels can call this.")
 
 
 @overload(_entries, strict=False)
-def _(values: Any, i: Any) -> Any:
+def _entries_in_kernels(values: numba.types.BaseTuple, i: numba.types.Integer) -> Callable[..., tuple[float, ...]]:
+    """numba calls this with the types of the arguments, and compiles the function that it returns.
+
+    A compiled loop cannot run over a tuple of mixed types, so each call handles the first value and recurses.
+    """
     if not len(values):
         return lambda values, i: ()
     if isinstance(values[0], numba.types.Array):
@@ -29,21 +35,24 @@ def _(values: Any, i: Any) -> Any:
 
 @cache
 def fused(formula: Callable[..., Array]) -> Callable[..., Array]:
+    """``formula`` in one pass over memory, wherever that is faster. The result is shaped like its first argument."""
     if "tanh" in formula.__code__.co_names:  # Only NumPy vectorises that.
         return formula
-    scalar = _compile(formula)
+    formula_of_scalars = _compile(formula)
 
     @_compile
-    def loop(out: np.ndarray, values: tuple[Any, ...]) -> None:
+    def loop(out: Array, values: tuple[Array, ...]) -> None:
         for i in range(len(out)):
-            out[i] = scalar(*_entries(values, i))
+            out[i] = formula_of_scalars(*_entries(values, i))
 
-    def apply(*values: Any) -> Array:
+    def apply(*values: Array) -> Array:
         first = values[0]
-        if first.size < 512 or any(value.size > 1 and value.shape != first.shape for value in values):
+        # The loop takes full arrays and single numbers, and leaves any other broadcasting to NumPy.
+        if first.size < SMALLEST_FUSED or any(value.size > 1 and value.shape != first.shape for value in values):
             return formula(*values)
         out = np.empty(first.shape, first.dtype)
-        loop(out.ravel(), tuple([value.ravel() if value.size > 1 else value.flat[0] for value in values]))
+        flattened = [value.ravel() if value.size > 1 else value.flat[0] for value in values]
+        loop(out.ravel(), tuple(flattened))
         return out
 
     return apply

@@ -1,59 +1,68 @@
-"""Sparse products and vector updates. Vectors are the rows of C-ordered arrays."""
+"""Sparse products and vector updates. Vectors are the rows of C-ordered arrays.
+
+Loop counters are unsigned, since numba would otherwise test every index for being negative. A kernel that writes a
+vector also sums its squares, which saves a second pass over memory.
+"""
 
 import numpy as np
 from numba import uint64
 
-from .runtime import kernel
+from numerics.numba_backend.runtime import kernel
+from refimpl._core.arrays import Array
+
+PIECE = 2048
+"""Entries of a vector that are updated together: 16 KiB in float64, which stay in the first-level cache."""
 
 
 @kernel("contract")
 def gather(
-    starts: np.ndarray, indices: np.ndarray, data: np.ndarray, lo: int, hi: int,
-    rows: np.ndarray, out: np.ndarray, scale: float,
-) -> float:  # fmt: skip
-    """Entries lo to hi of scale·M x, for a CSR matrix. Returns the sum of their squares."""
+    starts: Array, indices: Array, data: Array, first: int, end: int, rows: Array, out: Array, scale: float
+) -> float:
+    """Entries ``first`` to ``end`` of y = scale·Mx, for a CSR matrix M. Returns the sum of their squares."""
     squares = 0.0
     for k in range(len(rows)):
-        x, y = rows[k], out[k]
-        for i in range(uint64(lo), uint64(hi)):
+        x = rows[k]
+        y = out[k]
+        for i in range(uint64(first), uint64(end)):
             total = data.dtype.type(0)
             for entry in range(uint64(starts[i]), uint64(starts[i + uint64(1)])):
                 total += data[entry] * x[indices[entry]]
-            y[i] = value = scale * total
+            value = scale * total
+            y[i] = value
             squares += value * value
     return squares
 
 
 @kernel("contract")
-def scatter(
-    starts: np.ndarray, indices: np.ndarray, data: np.ndarray, lo: int, hi: int,
-    rows: np.ndarray, out: np.ndarray,
-) -> None:  # fmt: skip
-    """What columns lo to hi of a CSC matrix contribute to M x."""
+def scatter(starts: Array, indices: Array, data: Array, first: int, end: int, rows: Array, out: Array) -> None:
+    """What columns ``first`` to ``end`` of a CSC matrix M contribute to y = Mx."""
     for k in range(len(rows)):
-        x, y = rows[k], out[k]
+        x = rows[k]
+        y = out[k]
         y[:] = 0
-        for j in range(uint64(lo), uint64(hi)):
-            value = x[j]
+        for j in range(uint64(first), uint64(end)):
+            x_j = x[j]
             for entry in range(uint64(starts[j]), uint64(starts[j + uint64(1)])):
-                y[indices[entry]] += data[entry] * value
+                y[indices[entry]] += data[entry] * x_j
 
 
 @kernel("contract", "reassoc")
-def collect(out: np.ndarray, others: np.ndarray, scale: float) -> float:
-    """out = scale·(out + Σ others). Returns its squared norm."""
+def collect(out: Array, others: Array, scale: float) -> float:
+    """Add up the threads' contributions: out = scale·(out + Σ others). Returns ‖out‖²."""
     for other in others:
         for i in range(len(out)):
             out[i] += other[i]
     squares = 0.0
     for i in range(len(out)):
-        out[i] = value = scale * out[i]
+        value = scale * out[i]
+        out[i] = value
         squares += value * value
     return squares
 
 
 @kernel("contract", "reassoc")
-def squared_norm(values: np.ndarray) -> float:
+def squared_norm(values: Array) -> float:
+    """Σ values², summed in float64."""
     squares = 0.0
     for i in range(len(values)):
         squares += np.float64(values[i]) ** 2
@@ -61,27 +70,26 @@ def squared_norm(values: np.ndarray) -> float:
 
 
 @kernel("contract", "reassoc")
-def recur(
-    m: np.ndarray, p: np.ndarray, older: np.ndarray, w: np.ndarray,
-    alpha: float, beta: float, part: int, parts: int,
-) -> float:  # fmt: skip
-    """One of ``parts`` shares of m += α p and older = β·older − α w. Returns its share of ‖older‖²."""
-    for i in range(uint64(len(p) * part // parts), uint64(len(p) * (part + 1) // parts)):
+def recur(m: Array, p: Array, older: Array, w: Array, alpha: float, beta: float, share: int, shares: int) -> float:
+    """One of ``shares`` equal parts of m += α·p and older = β·older − α·w. Returns its part of ‖older‖²."""
+    for i in range(uint64(len(p) * share // shares), uint64(len(p) * (share + 1) // shares)):
         m[i] += alpha * p[i]
     squares = 0.0
-    for i in range(uint64(len(w) * part // parts), uint64(len(w) * (part + 1) // parts)):
-        older[i] = value = beta * older[i] - alpha * w[i]
+    for i in range(uint64(len(w) * share // shares), uint64(len(w) * (share + 1) // shares)):
+        value = beta * older[i] - alpha * w[i]
+        older[i] = value
         squares += value * value
     return squares
 
 
 @kernel("contract")
-def subtract_combination(out: np.ndarray, weights: np.ndarray, basis: np.ndarray) -> None:
-    """out −= Σⱼ weights[j]·basis[j] for each row, in pieces that stay in the cache."""
+def subtract_combination(out: Array, weights: Array, basis: Array) -> None:
+    """out −= Σⱼ weights[j]·basis[j] for each row. Each piece of ``out`` takes all its terms while it is cached."""
     for k in range(len(out)):
-        for start in range(0, out.shape[1], 2048):
-            piece = out[k, start : start + 2048]
+        for start in range(0, out.shape[1], PIECE):
+            piece = out[k, start : start + PIECE]
             for j in range(len(basis)):
-                weight, vector = weights[j, k], basis[j, k, start : start + 2048]
+                weight = weights[j, k]
+                vector = basis[j, k, start : start + PIECE]
                 for i in range(len(piece)):
                     piece[i] -= weight * vector[i]

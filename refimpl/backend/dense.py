@@ -7,22 +7,12 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from scipy.linalg import lapack
 
-from refimpl._core.arrays import FLOAT32, FLOAT64, Array
+from refimpl._core.arrays import Array
 from refimpl.backend import decompositions
 from refimpl.backend.arrays import BLAS, ArrayKernels, lower_gram
 
 Solve: TypeAlias = Callable[[Array], Array]
 """``solve(rows)`` applies the inverse of a factored matrix to each row of an array (k, n)."""
-
-UNPIVOTED = {FLOAT64: 256.0, FLOAT32: 32.0}
-"""I + hG may be inverted without pivoting while no row of hG has a larger squared norm.
-
-Its symmetric part is I, so no pivot is below 1, and entries grow by about that squared norm. The limits keep the
-loss to some hundreds of eps in float64 and some tens in float32, well inside the promised orthogonality.
-"""
-
-POLISHED_UP_TO = 0.01
-"""A ``small_cayley`` kernel leaves a matrix undone from eps·‖hG‖_F = 0.01, where its inverse has few right digits."""
 
 LARGEST_BATCHED_INVERSE = 128
 """Up to this size one call inverts a whole stack. Larger ones may use threads, so they go to SciPy's LAPACK."""
@@ -42,7 +32,7 @@ class DenseKernels(ArrayKernels):
 
         ``h`` is on the host, and holds one half step for each matrix or one for all. G is not checked yet, so
         the second result lists the matrices that the kernel left undone: those that are not skew, not finite
-        or too stiff. The caller deals with them.
+        or too stiff, by the rules in ``limits.py``. The caller deals with them.
         """
         return None
 
