@@ -36,7 +36,7 @@ for backend in ["numpy", *["numba"] * bool(find_spec("numba"))]:
     np.testing.assert_allclose(np.load("x.npy"), [0, 0, -1, -2], atol=1e-14)
     np.testing.assert_allclose(refimpl.cayley([[0, 1], [-1, 0]], 1, backend=backend)[0], [0.6, -0.8])
 if not find_spec("numba"):
-    assert "Install the numba extra" in command("solve A.csv --backend numba", 2)
+    assert "Install the numba extra" in command("solve A.csv --a a.csv --backend numba", 2)
 
 command("vectors --kind cayley --out vectors.json")
 cases = json.loads(Path("vectors.json").read_text())["cases"]

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import pty
@@ -11,7 +12,7 @@ import scipy.io
 import scipy.sparse as sp
 from helpers import G3
 
-from refimpl.cli import main
+from refimpl.cli import COMMANDS, main
 
 COMMAND = [sys.executable, "-c", "import sys, refimpl.cli; sys.exit(refimpl.cli.main())"]
 
@@ -38,6 +39,80 @@ def test_solve_a_skew_game_from_a_start_as_json(capsys):
     result = json.loads(capsys.readouterr().out)
     np.testing.assert_allclose(result["x"], [4, -1, 0], atol=1e-13)
     assert result["residual"] < 1e-14
+    assert result["shape"] == [3, 3]
+
+
+def test_what_was_read_and_what_was_left_out_are_said(capsys):
+    Path("A.csv").write_text(",x,\nup,1,\ndown,2,\n")
+    Path("b.csv").write_text("5\n")
+    assert main(["solve", "A.csv", "--b", "b.csv"]) == 0
+    matrix, vector = capsys.readouterr().err.splitlines()
+    for note in ("A.csv: read as 2 x 1", "line 1 taken as a heading", "row labels", "1 empty column"):
+        assert note in matrix
+    assert vector.endswith("b.csv: read as 1 x 1.")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shape"),
+    [
+        ("--a three.npy", [3, 3]),
+        ("--a four.npy", [4, 3]),
+        ("--x0 six.npy", [3, 3]),
+        ("--b three.npy --header", [3, 3]),
+        ("--b three.npy --no-header", [4, 3]),
+        ("--skew --c three.npy", [3, 3]),
+        ("--a series.csv --header", [3, 3]),
+        ("--b three.npy", None),
+        ("--a series.csv", None),
+    ],
+)
+def test_the_other_inputs_settle_an_ambiguous_table(capsys, arguments, shape):
+    """As pandas writes rock-paper-scissors and a vector with index=False."""
+    Path("rps.csv").write_text("0,1,2\n0,-1,1\n1,0,-1\n-1,1,0\n")
+    Path("series.csv").write_text("0\n1\n-2\n1\n")
+    for name, length in {"three": 3, "four": 4, "six": 6}.items():
+        np.save(name, np.zeros(length))
+    status = main(["solve", "rps.csv", *arguments.split(), "--json"])
+    result = json.loads(capsys.readouterr().out)
+    assert result.get("shape") == shape
+    assert status == (0 if shape else 2)
+    assert shape or "--no-header for 4 x 3, or --header for 3 x 3" in result["message"]
+
+
+def test_a_skew_matrix_whose_first_row_counts_is_square(capsys):
+    np.savetxt("G.csv", G3, "%d", ",")
+    np.save("start.npy", [3, -2, 1])
+    assert main(["solve", "G.csv", "--skew", "--x0", "start.npy"]) == 0
+    assert "G.csv: read as 3 x 3." in capsys.readouterr().err
+
+
+def test_pipes_carry_the_inputs_and_the_answer():
+    piped = [*COMMAND, "solve", "/dev/stdin", "--a", "a.npy", "--out", "/dev/stdout"]
+    done = subprocess.run(piped, input=b"2,0\n1,4\n", capture_output=True, check=True)
+    stream = io.BytesIO(done.stdout)
+    np.testing.assert_allclose(np.load(stream), [0, 0, -1, -2], atol=1e-14)
+    assert stream.read() == b""
+    assert b"relative residual" in done.stderr
+
+    Path("log").write_bytes(b"old")
+    with open("log", "ab") as log:
+        subprocess.run(piped, input=Path("A.npy").read_bytes(), stdout=log, check=True)
+    assert Path("log").read_bytes() == b"old" + done.stdout
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_output_survives_a_console_without_greek(monkeypatch, encoding):
+    console = io.TextIOWrapper(io.BytesIO(), encoding)
+    monkeypatch.setattr(sys, "stdout", console)
+    assert main(["solve", "A.npy", "--a", "a.npy", "--out", "η.npy"]) == 0
+    assert rb"wrote \u03b7.npy" in console.buffer.getvalue()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(capsys, command):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    assert f"cayley-midpoint {command}" in capsys.readouterr().out
 
 
 def test_no_equilibrium_leaves_the_old_output(capsys):
@@ -46,6 +121,7 @@ def test_no_equilibrium_leaves_the_old_output(capsys):
     assert main(["solve", "G.npy", "--skew", "--c", "c.npy", "--out", "x.npy", "--json"]) == 1
     printed = capsys.readouterr()
     assert json.loads(printed.out)["status"] == "no_equilibrium"
+    assert json.loads(printed.out)["shape"] == [3, 3]
     assert "no equilibrium" in printed.err
     assert Path("x.npy").read_text() == "old"
 
@@ -58,7 +134,7 @@ def test_an_interrupted_write_leaves_the_old_output(monkeypatch):
     Path("x.npy").write_text("old")
     before = set(os.listdir())
     monkeypatch.setattr(np, "save", interrupted)
-    assert main(["solve", "A.npy", "--out", "x.npy"]) == 130
+    assert main(["solve", "A.npy", "--a", "a.npy", "--out", "x.npy"]) == 130
     assert (Path("x.npy").read_text(), set(os.listdir())) == ("old", before)
 
 
@@ -70,6 +146,9 @@ def test_an_interrupted_write_leaves_the_old_output(monkeypatch):
         ("solve A.npy --skew", "A.npy: G is not skew"),
         ("solve G.npy --a a.npy", "a.npy: has shape (2,), but --a needs"),
         ("solve a.npy", "a.npy: holds an array of shape (2,)"),
+        ("solve A.npy", "read as 2 x 2, but with no constant term and no start"),
+        ("solve G.npy --skew", "Give --c or --x0"),
+        ("solve A.npy --encoding klingon", "--encoding klingon is unknown"),
         ("solve A.npy --c a.npy", "--skew"),
         ("solve A.npy --out A.npy", "overwrite an input"),
         ("solve A.npy --out nowhere/x.npy", "nowhere/x.npy"),

@@ -38,7 +38,10 @@ class Command(Protocol):
         """Declare the subcommand's arguments."""
 
     def run(self, options: argparse.Namespace) -> int:
-        """Do the work and return the exit status. Bad input raises `ValueError` or `TypeError`."""
+        """Do the work and return the exit status. Bad input raises `ValueError` or `TypeError`.
+
+        What it puts in the dict ``options.facts`` becomes part of the JSON report of a later failure.
+        """
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -66,6 +69,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         epilog="Exit status: 0 on success; 1 for no equilibrium, no convergence or a failed check; 2 for bad input.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    parser.set_defaults(facts={})
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary)
@@ -105,5 +109,5 @@ def _run(options: argparse.Namespace) -> int:
 
 def _report_failure(options: argparse.Namespace, status: str, message: str) -> None:
     if getattr(options, "json", False):
-        print(json.dumps({"status": status, "message": message}))
+        print(json.dumps({"status": status, "message": message} | options.facts))
     say(message)

@@ -1,6 +1,15 @@
 """What the subcommands show on standard error."""
 
 import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_SECONDS_BETWEEN_UPDATES = 0.25
+"""Often enough to look alive, and seldom enough to be read."""
+
+_START_OF_LINE = "\r"
+_ERASE_REST_OF_LINE = "\x1b[K"
 
 
 def printable(text: str) -> str:
@@ -11,3 +20,30 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     """Print one line on standard error."""
     print(f"cayley-midpoint: {printable(message)}", file=sys.stderr)
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[int, float], None] | None]:
+    """A solver's ``progress`` callback that keeps one line of a terminal up to date, or None without a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    start = time.monotonic()
+    last_update = start
+
+    def show(calls: int, residual: float) -> None:
+        nonlocal last_update
+        now = time.monotonic()
+        if now - last_update > _SECONDS_BETWEEN_UPDATES:
+            last_update = now
+            _overwrite_line(f"{now - start:.0f} s, {calls:,} products, residual {residual:.1e}")
+
+    _overwrite_line("solving")
+    try:
+        yield show
+    finally:
+        _overwrite_line("")
+
+
+def _overwrite_line(text: str) -> None:
+    print(_START_OF_LINE + text + _ERASE_REST_OF_LINE, end="", file=sys.stderr, flush=True)

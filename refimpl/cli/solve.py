@@ -1,21 +1,25 @@
-"""``cayley-midpoint solve``."""
+"""``cayley-midpoint solve``: the equilibrium of a game that is stored in files."""
 
 import argparse
 import json
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from refimpl._core.arrays import to_host
+from refimpl import Game, solve
+from refimpl._core.arrays import Array, to_host
 from refimpl.backend import resolve
-from refimpl.games.game import Game
+from refimpl.cli.console import printable, progress_line
+from refimpl.cli.reading import add_text_arguments, say_what_was_read, text_options
 from refimpl.io import files
-from refimpl.io.output import replacing
-from refimpl.linear import solve as equilibrium
+from refimpl.io.output import is_standard_output, replacing
+from refimpl.io.table import Table, describe, settle
+
+_VECTORS = ("a", "b", "c", "x0")
+"""The options that name the file of a vector."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,68 +39,119 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", metavar="NAME", help="numpy (default), numba or cupy")
     parser.add_argument("--out", type=Path, metavar="FILE", help="write x = [u; v] as .npy, in place of printing it")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    add_text_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    _check_options(options)
+    backend = resolve(options.backend)
+    matrix, tables = _read(options)
+    options.facts["shape"] = matrix.shape
+    vectors = {option: table.vector() for option, table in tables.items()}
+    game = _game(options, matrix, vectors)
+    if not vectors:
+        raise ValueError(
+            f"{options.file}: read as {describe(matrix.shape)}, but with no constant term and no start the answer is "
+            f"zero for every matrix. Give {'--c' if options.skew else '--a, --b'} or --x0. The strategies of solve "
+            "are any real vectors, not probabilities."
+        )
+    say_what_was_read(options.file, matrix)
+    for option, table in tables.items():
+        say_what_was_read(getattr(options, option), table)
+
+    with progress_line() as progress:
+        result = solve(
+            game, vectors.get("x0"), rtol=options.rtol, backend=backend, max_calls=options.max_calls, progress=progress
+        )
+    summary = {
+        "status": "solved",
+        "shape": matrix.shape,
+        "residual": result.residual,
+        "unknowns": game.n,
+        "players": game.players,
+        "solver": result.solver,
+        "operator_calls": result.operator_calls,
+        "backend": backend.name,
+    }
+    _deliver(options, to_host(result.x), summary)
+    return 0
+
+
+def _check_options(options: argparse.Namespace) -> None:
+    """Find the mistakes that need no reading, before any time is spent."""
     if options.skew and (options.a or options.b):
         raise ValueError("--a and --b belong to a payoff matrix. With --skew, give --c.")
     if options.c and not options.skew:
         raise ValueError("--c belongs to a skew G. Add --skew, or give --a and --b.")
-    if options.out is not None:
-        if not options.out.parent.is_dir() or options.out.is_dir():
-            raise ValueError(f"{options.out}: --out must name a file in a folder that exists.")
-        sources = [files.split(name)[0] for name in (options.file, options.a, options.b, options.c) if name]
-        if options.out.exists() and any(source.exists() and options.out.samefile(source) for source in sources):
+    if options.out is None:
+        return
+    if options.out.is_dir() or not options.out.parent.is_dir():
+        raise ValueError(f"{options.out}: --out must name a file in a folder that exists.")
+    # The start is not among these: a run may go on from its own earlier output.
+    for name in filter(None, [options.file, options.a, options.b, options.c]):
+        path, _ = files.split(name)
+        if path.is_file() and options.out.exists() and options.out.samefile(path):
             raise ValueError(f"{options.out}: --out would overwrite an input.")
-    backend, game = resolve(options.backend), _game(options)
-    start = files.read_vector(options.x0, game.n, "--x0")
-    with _progress() as progress:
-        result = equilibrium.solve(
-            game, start, rtol=options.rtol, backend=backend, max_calls=options.max_calls, progress=progress
-        )
-    x = to_host(result.x)
-    if options.out is not None:
+
+
+def _read(options: argparse.Namespace) -> tuple[Table, dict[str, Table]]:
+    """The matrix, and the vectors that were given. Their shapes settle which reading of each is meant."""
+    for_matrix = text_options(options)
+    for_vectors = replace(for_matrix, header=None, row_labels=None)
+    candidates = files.matrix_readings(options.file, for_matrix)
+    names = {option: getattr(options, option) for option in _VECTORS if getattr(options, option) is not None}
+    readings = {option: files.readings(name, for_vectors) for option, name in names.items()}
+
+    def fits(matrix: Table) -> bool:
+        rows, columns = matrix.shape
+        if options.skew and rows != columns:
+            return False
+        lengths = _lengths(options, matrix)
+        return all(any(table.is_vector(lengths[option]) for table in readings[option]) for option in names)
+
+    # If nothing fits, the reading with all the numbers goes on, to an error that names the input which disagrees.
+    matrix = settle(options.file, list(filter(fits, candidates)) or candidates[:1])
+    lengths = _lengths(options, matrix)
+    vectors = {
+        option: files.settle_vector(name, readings[option], lengths[option], f"--{option}")
+        for option, name in names.items()
+    }
+    return matrix, vectors
+
+
+def _lengths(options: argparse.Namespace, matrix: Table) -> dict[str, int]:
+    """The length that each vector must have beside this matrix."""
+    rows, columns = matrix.shape
+    unknowns = rows if options.skew else rows + columns
+    return {"a": rows, "b": columns, "c": rows, "x0": unknowns}
+
+
+def _game(options: argparse.Namespace, matrix: Table, vectors: dict[str, Array]) -> Game:
+    if not options.skew:
+        return Game.bilinear(matrix.values, vectors.get("a"), vectors.get("b"))
+    try:
+        return Game(matrix.values, vectors.get("c"))
+    except ValueError as error:
+        cause = str(error).replace("use Game.bilinear(A)", "leave out --skew")
+        raise ValueError(f"{options.file}: {cause}") from None
+
+
+def _deliver(options: argparse.Namespace, x: Array, summary: dict[str, Any]) -> None:
+    """Write or print x, and print the summary."""
+    console = sys.stdout
+    if options.out is None:
+        outcome = f"x = {np.array2string(x, precision=12)}"
+        answer = {"x": x.tolist()} if options.json else {}
+    else:
+        if is_standard_output(options.out):
+            console = sys.stderr  # Text among the array's bytes would spoil them.
         with replacing(options.out) as file:
             np.save(file, x)
+        outcome = f"wrote {printable(str(options.out))}"
+        answer = {"out": str(options.out)}
+
     if options.json:
-        summary = {"status": "solved", "residual": result.residual, "unknowns": game.n, "players": game.players}
-        summary |= {"solver": result.solver, "operator_calls": result.operator_calls, "backend": backend.name}
-        print(json.dumps(summary | ({"x": x.tolist()} if options.out is None else {"out": str(options.out)})))
+        print(json.dumps(summary | answer), file=console)
     else:
-        print(f"relative residual {result.residual:.3e} ({game.n} unknowns, solver {result.solver})")
-        print(f"x = {np.array2string(x, precision=12)}" if options.out is None else f"wrote {options.out}")
-    return 0
-
-
-def _game(options: argparse.Namespace) -> Game:
-    matrix = files.read_matrix(options.file)
-    rows, columns = matrix.shape
-    if not options.skew:
-        return Game.bilinear(
-            matrix, files.read_vector(options.a, rows, "--a"), files.read_vector(options.b, columns, "--b")
-        )
-    c = files.read_vector(options.c, rows, "--c")
-    try:
-        return Game(matrix, c)
-    except ValueError as error:
-        raise ValueError(f"{options.file}: {error}".replace("use Game.bilinear(A)", "leave out --skew")) from None
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[int, float], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    start = shown = time.monotonic()
-
-    def show(calls: int, residual: float) -> None:
-        nonlocal shown
-        if (now := time.monotonic()) > shown + 0.25:
-            shown = now
-            print(f"\r{now - start:.0f} s, {calls:,} products, residual {residual:.1e}\x1b[K", end="", file=sys.stderr)
-
-    print("solving", end="", file=sys.stderr, flush=True)
-    try:
-        yield show
-    finally:
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        print("relative residual {residual:.3e} ({unknowns} unknowns, solver {solver})".format(**summary), file=console)
+        print(outcome, file=console)
