@@ -1,4 +1,6 @@
+import ast
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from refimpl import ConvergenceError, Game, oracle
+from refimpl._core import inputs
+from refimpl.backend import Backend
 from refimpl.oracle.exact import Sum
 from refimpl.testing.strategies import decades, games, vectors
 
@@ -83,4 +87,77 @@ def test_the_double_double_sum_knows_its_own_error(terms):
     for a, b in terms:
         total.add_product(a, np.array([b]))
     error = abs(Fraction(total.value()[0]) - sum(Fraction(a) * Fraction(b) for a, b in terms))
-    assert error <= total.doubt()[0] * (1 + 1e-9)
+    assert error <= total.error_bound()[0] * (1 + 1e-9)
+
+
+def monotone(n, rank, skew_share, seed):
+    """BBᵀ plus a skew matrix, of small integers, so that G + Gᵀ is exactly semidefinite, and singular if rank < n."""
+    rng = np.random.default_rng(seed)
+    B = rng.integers(-9, 10, (n, rank))
+    K = rng.integers(-9, 10, (n, n))
+    return (B @ B.T + skew_share * (K - K.T)).astype(float)
+
+
+def assert_certifies(G, c, x, eta):
+    x_next, bounds = oracle.certify(G, c, x[None], eta, x.dtype)
+    assert x_next.dtype == x.dtype
+    assert_certified(oracle.CertifiedStep(x_next[0], bounds[0]), G, c, x, eta)
+
+
+@given(st.integers(1, 7), st.integers(1, 7), st.sampled_from([0, 1, 1000]), decades(-8, 13), st.data())
+def test_certify_takes_any_monotone_matrix(n, rank, skew_share, eta_times_norm, data):
+    dtype = data.draw(st.sampled_from([np.dtype("f"), np.dtype("d")]))
+    G = monotone(n, rank, skew_share, seed=data.draw(st.integers(0, 99))).astype(dtype)
+    x, c = (data.draw(vectors(n, dtype)) for _ in range(2))
+    assert_certifies(G, c, x, eta_times_norm / float(np.linalg.norm(G, 2) or 1))
+
+
+@pytest.mark.parametrize("eta", [1e-3, 1.0, 1e11])
+def test_certify_takes_a_matrix_that_is_far_from_normal(eta):
+    G = np.asfortranarray(2 * np.tri(12) - np.eye(12))  # G + Gᵀ is all twos, of rank one.
+    assert_certifies(G, np.zeros(12), np.cos(np.arange(12)) * 1e-250, eta)
+
+
+def test_certify_bears_rounding_and_refuses_a_matrix_that_is_not_monotone():
+    G = np.diag([1, -1e-7])
+    assert_certifies(G, np.ones(2), np.ones(2), 9e6)
+    with pytest.raises(ValueError, match="not monotone"):
+        oracle.certify(G, None, np.eye(2), 2e7, float)
+    with pytest.raises(ValueError, match="NaN"):
+        oracle.certify(G * np.nan, None, np.eye(2), 1, float)
+
+
+def test_a_nearly_skew_matrix_stands_for_its_skew_part(monkeypatch):
+    with pytest.raises(ValueError, match="not skew"):
+        oracle.cayley(G3 + 1e-12 * np.eye(3), 1)
+    monkeypatch.setattr(inputs, "skew_part", lambda G: 0 * G)
+    for scale in (1.0, 2.0**1022):
+        nearly_skew = (G3 + 1e-14 * np.eye(3)) * scale
+        assert (oracle.cayley(nearly_skew, 1e12 / scale).R == oracle.cayley(G3, 1e12).R).all()
+
+
+def test_it_imports_only_input_checks_types_and_errors():
+    allowed = {
+        "refimpl._core": {"inputs"},
+        "refimpl._core.arrays": {"Array", "EPS", "FLOAT64", "to_host"},
+        "refimpl._core.errors": {"ConvergenceError"},
+        "refimpl.games.game": {"Game", "require_game"},
+    }
+    for file in Path(oracle.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                assert not any(alias.name.startswith("refimpl") for alias in node.names), file
+            elif isinstance(node, ast.ImportFrom) and node.module.startswith("refimpl"):
+                names = {alias.name for alias in node.names}
+                assert node.module.startswith("refimpl.oracle") or names <= allowed[node.module], file
+
+
+def test_it_answers_when_every_kernel_of_the_backend_is_broken(monkeypatch):
+    cases = [Game(G3, [1, 2, 3]), Game.bilinear(in_form(G3[:2], "sparse"), [1, 2])]
+    for name in dir(Backend):
+        if callable(getattr(Backend, name)) and not name.startswith("_") and name != "asarray":
+            monkeypatch.setattr(Backend, name, None)
+    for game in cases:
+        x = np.ones(game.n)
+        assert_certified(oracle.step(game, x, 3.0), game.toarray(), game.c, x, 3.0)
+    assert oracle.cayley(J, 1).R.tolist() == [[0.6, -0.8], [0.8, 0.6]]

@@ -1,64 +1,106 @@
-"""Error-free transformations: sums and products of floats that lose nothing."""
+"""Error-free transformations: sums and products of floats that lose nothing.
+
+References
+----------
+T. J. Dekker, A floating-point technique for extending the available precision, Numerische Mathematik 18, 1971.
+K. Ozaki, T. Ogita, S. Oishi and S. M. Rump, Error-free transformations of matrix multiplication by using fast
+routines of matrix multiplication and its applications, Numerical Algorithms 59, 2012.
+"""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 
-ROUNDOFF = 2.0**-53
+from refimpl._core.arrays import Array
+
+Floats = TypeVar("Floats", float, Array)
+
+PRECISION = 53
+"""The significant bits of a float64."""
+
+ROUNDOFF = 2.0**-PRECISION
+"""The largest relative error of one operation, which is half of eps."""
+
+SPLITTER = 2.0**27 + 1
+"""Multiplying by this cuts a float64 into two halves of 26 bits, whose products with other halves are exact."""
 
 
-def two_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """s = fl(a + b) and e, with a + b = s + e exactly (Knuth)."""
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded sum s and its error e, with a + b = s + e exactly (Knuth)."""
     s = a + b
-    b_part = s - a
-    return s, (a - (s - b_part)) + (b - b_part)
+    b_in_s = s - a
+    a_in_s = s - b_in_s
+    return s, (a - a_in_s) + (b - b_in_s)
 
 
-def two_product(a: float, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """p = fl(ab) and e, with ab = p + e exactly unless something underflows (Dekker)."""
-    a_high = (a * 134217729.0) - (a * 134217729.0 - a)
-    spread = b * 134217729.0
-    b_high = spread - (spread - b)
-    a_low, b_low, p = a - a_high, b - b_high, a * b
+def _halves(a: Floats) -> tuple[Floats, Floats]:
+    """high + low = a exactly, with at most 26 significant bits in each."""
+    spread = a * SPLITTER
+    high = spread - (spread - a)
+    return high, a - high
+
+
+def two_product(a: float, b: Array) -> tuple[Array, Array]:
+    """The rounded product p and its error e, with ab = p + e exactly unless something underflows (Dekker)."""
+    a_high, a_low = _halves(a)
+    b_high, b_low = _halves(b)
+    p = a * b
+    # Taken off in this order, the four partial products leave no rounding error.
     return p, a_low * b_low - (((p - a_high * b_high) - a_low * b_high) - a_high * b_low)
 
 
-def leading_bits(values: np.ndarray, exponent: int | np.ndarray, bits: int) -> np.ndarray:
+def leading_bits(values: Array, exponent: int | Array, bits: int) -> Array:
     """``values``, of size at most 2^exponent, rounded to multiples of 2^(exponent − bits)."""
-    pivot = np.ldexp(1.5, exponent - bits + 52)
-    return (values + pivot) - pivot
+    # The last bit of this number is worth one such multiple, so adding it rounds away all that is smaller.
+    # With the factor 1.5, that also holds when a negative value is added.
+    large = np.ldexp(1.5, exponent - bits + PRECISION - 1)
+    return (values + large) - large
 
 
 def exact_bits(terms: int) -> int:
     """If two factors have this many leading bits each, a sum of ``terms`` products is exact in any order."""
-    return (53 - math.ceil(math.log2(terms))) // 2
+    return (PRECISION - math.ceil(math.log2(terms))) // 2
 
 
 class Sum:
-    """A running sum in double-double. Entry by entry, it is within ROUNDOFF·slack of high + low."""
+    """A running sum of arrays, in twice the precision, that knows its own error.
 
-    def __init__(self, start: np.ndarray) -> None:
-        self.high, self.low, self.slack = start, np.zeros_like(start), np.zeros_like(start)
+    It is kept as two floats, ``high`` + ``low``. Only additions to ``low`` round, each by at most ROUNDOFF times its
+    result. So, entry by entry, the true sum is within ROUNDOFF·``rounded_total`` of high + low.
 
-    def add(self, term: np.ndarray) -> None:
+    Examples
+    --------
+    >>> total = Sum(np.array([1e30]))
+    >>> total.add(np.array([1.0]))
+    >>> total.add(np.array([-1e30]))
+    >>> total.value()
+    array([1.])
+    """
+
+    def __init__(self, start: Array) -> None:
+        self.high = start
+        self.low = np.zeros(start.shape)
+        self.rounded_total = np.zeros(start.shape)
+
+    def add(self, term: Array) -> None:
         self.high, error = two_sum(self.high, term)
-        self.add_small(error)
+        self._add_to_low(error)
 
-    def add_small(self, term: np.ndarray) -> None:
-        """Add to the low part. This is the only operation that rounds."""
-        self.low += term
-        self.slack += abs(self.low)
-
-    def add_product(self, a: float, b: np.ndarray) -> None:
+    def add_product(self, a: float, b: Array) -> None:
         product, error = two_product(a, b)
         self.add(product)
-        self.add_small(error)
+        self._add_to_low(error)
 
-    def value(self) -> np.ndarray:
-        """The nearest float."""
+    def _add_to_low(self, term: Array) -> None:
+        self.low += term
+        self.rounded_total += abs(self.low)
+
+    def value(self) -> Array:
+        """The float nearest to high + low. It becomes the new ``high``, which changes nothing about their sum."""
         self.high, self.low = two_sum(self.high, self.low)
         return self.high
 
-    def doubt(self) -> np.ndarray:
-        """Entry by entry, how far the sum can be from ``value()``."""
-        return abs(self.low) + ROUNDOFF * self.slack
+    def error_bound(self) -> Array:
+        """Entry by entry, how far the true sum can be from the last ``value()``."""
+        return abs(self.low) + ROUNDOFF * self.rounded_total
