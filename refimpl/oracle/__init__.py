@@ -12,6 +12,7 @@ The oracle shares only input checks with the code that it judges, so that one mi
 """
 
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +25,9 @@ from refimpl.oracle.rounded import frobenius_norm
 
 __all__ = ["MOST_UNKNOWNS", "CertifiedCayley", "CertifiedStep", "cayley", "certify", "step"]
 
+Bound: TypeAlias = Any
+"""A float, or for a stack an array of them. That depends on shapes, which a type checker cannot see."""
+
 MOST_UNKNOWNS = 8192
 """The oracle works on dense matrices and keeps about eight of them, which is 4 GiB at this size."""
 
@@ -33,7 +37,7 @@ class CertifiedStep:
     """‖x − exact‖₂ ≤ ``error_bound``, which has one entry for each state of a stack."""
 
     x: Array
-    error_bound: float | Array
+    error_bound: Bound
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class CertifiedCayley:
     """‖R − exact‖ ≤ ``error_bound`` in the Frobenius norm, and so in the 2-norm and in each entry."""
 
     R: Array
-    error_bound: float | Array
+    error_bound: Bound
 
 
 def step(game: Game, x: ArrayLike, eta: float) -> CertifiedStep:
@@ -149,6 +153,6 @@ def _require_small(n: int) -> None:
         )
 
 
-def _shaped(bounds: Array, shape: tuple[int, ...]) -> float | Array:
+def _shaped(bounds: Array, shape: tuple[int, ...]) -> Bound:
     """One bound for each member of a batch, or a plain number if there is no batch."""
     return bounds.reshape(shape) if shape else float(bounds.item())

@@ -55,7 +55,9 @@ def leading_bits(values: Array, exponent: int | Array, bits: int) -> Array:
     # The last bit of this number is worth one such multiple, so adding it rounds away all that is smaller.
     # With the factor 1.5, that also holds when a negative value is added.
     large = np.ldexp(1.5, exponent - bits + PRECISION - 1)
-    return (values + large) - large
+    rounded = values + large
+    rounded -= large
+    return rounded
 
 
 def exact_bits(terms: int) -> int:

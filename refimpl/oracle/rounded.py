@@ -28,7 +28,8 @@ def exponent_above(magnitudes: Array) -> Array:
 def row_norms(rows: Array) -> Array:
     """The 2-norm of each row, at any scale."""
     norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    if norms.min() > 1 / SAFE_NORM and norms.max() < SAFE_NORM:
+    # Most calls have one row, for which Python's comparisons are faster than NumPy's.
+    if all(1 / SAFE_NORM < norm < SAFE_NORM for norm in norms.tolist()):
         return norms
     exponents = exponent_above(largest_magnitudes(rows))
     scaled = np.ldexp(rows, -exponents)

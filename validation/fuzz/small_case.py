@@ -33,7 +33,7 @@ class SmallCase:
 
     def __init__(self, draw: Draw) -> None:
         self.draw = draw
-        self.dtype = draw.pick(FLOAT32, FLOAT64)
+        self.dtype: np.dtype = draw.pick(FLOAT32, FLOAT64)
         self.eps = EPS[self.dtype]
         self.form = pick_form(draw)
         reach = POWERS_OF_TEN[self.dtype]
