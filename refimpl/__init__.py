@@ -1,27 +1,44 @@
-"""The implicit midpoint (Cayley) step for zero-sum games, with a certified oracle."""
+"""The implicit midpoint (Cayley) step for zero-sum games, with a certified oracle.
+
+To learn the method, read ``refimpl/textbook.py``. To use it, start from :class:`Game`, :func:`step` and :func:`solve`.
+"""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
+# A type checker reads only a literal list here, and the imports below. A test holds both against _HOMES.
+__all__ = [
+    "ConvergenceError",
+    "Game",
+    "Midpoint",
+    "NoEquilibriumError",
+    "NonFiniteError",
+    "Stepper",
+    "advance",
+    "baselines",
+    "cayley",
+    "derivatives",
+    "oracle",
+    "rotation_angle",
+    "skew_schur",
+    "solve",
+    "step",
+    "testing",
+    "textbook",
+]
+
 if TYPE_CHECKING:
-    from refimpl import baselines as baselines
-    from refimpl import derivatives as derivatives
-    from refimpl import oracle as oracle
-    from refimpl import testing as testing
-    from refimpl._core.errors import ConvergenceError as ConvergenceError
-    from refimpl._core.errors import NoEquilibriumError as NoEquilibriumError
-    from refimpl._core.errors import NonFiniteError as NonFiniteError
-    from refimpl.games.game import Game as Game
-    from refimpl.linear.advance import advance as advance
-    from refimpl.linear.cayley import cayley as cayley
-    from refimpl.linear.cayley import rotation_angle as rotation_angle
-    from refimpl.linear.schur import skew_schur as skew_schur
-    from refimpl.linear.solve import solve as solve
-    from refimpl.linear.step import Stepper as Stepper
-    from refimpl.linear.step import step as step
-    from refimpl.optim.midpoint import Midpoint as Midpoint
+    from refimpl import baselines, derivatives, oracle, testing, textbook
+    from refimpl._core.errors import ConvergenceError, NoEquilibriumError, NonFiniteError
+    from refimpl.games.game import Game
+    from refimpl.linear.advance import advance
+    from refimpl.linear.cayley import cayley, rotation_angle
+    from refimpl.linear.schur import skew_schur
+    from refimpl.linear.solve import solve
+    from refimpl.linear.step import Stepper, step
+    from refimpl.optim.midpoint import Midpoint
 
 # Names load on first use, so that the command line starts without SciPy.
 _HOMES = {
@@ -41,16 +58,23 @@ _HOMES = {
     "solve": "linear.solve",
     "step": "linear.step",
     "testing": "testing",
+    "textbook": "textbook",
 }
-__all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'refimpl' has no attribute {name!r}")
-    module = import_module(f".{_HOMES[name]}", __name__)
-    globals()[name] = module if _HOMES[name] == name else getattr(module, name)
-    return globals()[name]
+    module = import_module(f"refimpl.{_HOMES[name]}")
+    value = module if _HOMES[name] == name else getattr(module, name)
+    # Python looks in the module before it calls __getattr__, so each name is loaded once.
+    globals()[name] = value
+    return value
+
+
+# A type checker that saw a module's __getattr__ would accept every name, misspelt or not.
+if not TYPE_CHECKING:
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,8 @@
 """The textbook agrees with the oracle on mild steps, and stops being accurate where it says."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.sparse.linalg
@@ -71,3 +74,11 @@ def test_each_stops_being_accurate_where_it_says():
     assert abs(size(textbook.step(skew(5), np.zeros(5), np.eye(5)[0], 1e12)) - 1) > 1e-8
     assert size(textbook.fixed_point_step(J, [0, 0], [1, 0], 2.2, 100)) > 1e3
     assert size(textbook.solve(G3, [3, -2, 1], [0, 0, 0], 2, 100)) == pytest.approx(100 * np.sqrt(14))
+
+
+def test_the_tutorials_figure_is_drawn(tmp_path):
+    pytest.importorskip("matplotlib", reason="the validation extra is not installed")
+    script = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "orbits.py"))
+    script["draw"]().savefig(tmp_path / "orbits.png")
+    distances = [distance(script["orbit"](method)[-1], script["EQUILIBRIUM"]) for method in script["METHODS"].values()]
+    assert distances == pytest.approx([1.25**4.5, 1, 0.5**4.5])
