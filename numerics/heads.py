@@ -2,101 +2,197 @@ r"""Two linear heads on frozen features φ and ψ. The parameters are x = [u; v]
 
 .. math:: \min_u \max_v \; \text{mean of } (y - \varphi \cdot u)(\psi \cdot v).
 
-It is exactly bilinear, with A = −mean(φψᵀ) and b = mean(yψ).
+u predicts y from φ. v seeks a combination of ψ that still correlates with the error of that prediction, so at the
+equilibrium none does. The game is exactly bilinear: uᵀAv + bᵀv, with A = −mean(φψᵀ) and b = mean(yψ).
 """
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
+from numerics.model import Model, transposed
 from refimpl import Game
 from refimpl._core import inputs
 from refimpl._core.arrays import FLOAT64, Array
 from refimpl.backend import Backend, resolve
 
-from .model import Minibatch
 
+class Heads(Model):
+    """Adversarial moment matching on a data set.
 
-class Heads:
-    """Adversarial moment matching: v seeks a feature of ψ that still correlates with the error of u.
+    Parameters
+    ----------
+    phi, psi : array_like (examples, features)
+        The features of the minimiser u and of the maximiser v.
+    y : array_like (examples,)
+        The targets.
+    dtype : float32 or float64
+    backend : str or Backend, optional
+        By default, that of ``phi``.
 
-    Each argument has one row for each example.
+    Attributes
+    ----------
+    size, first : int
+        The number of parameters, and how many of them are u's.
+
+    Examples
+    --------
+    With ψ = φ, the equilibrium is the fit by least squares. Here y = 1 + 2t.
+
+    >>> from refimpl import solve
+    >>> phi = [[1, 0], [1, 1], [1, 2]]
+    >>> model = Heads(phi, phi, y=[1, 3, 5])
+    >>> solve(model.game()).x[: model.first].round(9)
+    array([1., 2.])
     """
 
     def __init__(
-        self, phi: Any, psi: Any, y: Any, *, dtype: Any = np.float64, backend: str | Backend | None = None
+        self,
+        phi: ArrayLike,
+        psi: ArrayLike,
+        y: ArrayLike,
+        *,
+        dtype: DTypeLike = np.float64,
+        backend: str | Backend | None = None,
     ) -> None:
-        self.backend, self.dtype = resolve(backend, phi), np.dtype(dtype)
-        arrays = {name: inputs.real_array(a, name) for name, a in {"phi": phi, "psi": psi, "y": y}.items()}
-        shapes = [array.shape for array in arrays.values()]
-        if [len(shape) for shape in shapes] != [2, 2, 1] or len({shape[0] for shape in shapes}) > 1:
+        backend = resolve(backend, phi)
+        self.phi = _data(phi, "phi", dtype, backend)
+        self.psi = _data(psi, "psi", dtype, backend)
+        self.y = _data(y, "y", dtype, backend)
+        dimensions_fit = (self.phi.ndim, self.psi.ndim, self.y.ndim) == (2, 2, 1)
+        if not (dimensions_fit and len(self.phi) == len(self.psi) == len(self.y)):
+            shapes = [self.phi.shape, self.psi.shape, self.y.shape]
             raise ValueError(f"phi and psi must be matrices and y a vector, all of one length, not {shapes}.")
-        for name, array in arrays.items():
-            inputs.finite_peak(array, name)
-        self.phi, self.psi, self.y = (self.backend.asarray(a).astype(self.dtype) for a in arrays.values())
-        self.first, self.size = self.phi.shape[1], self.phi.shape[1] + self.psi.shape[1]
+        self.first = self.phi.shape[1]
+        super().__init__(self.first + self.psi.shape[1], dtype, backend)
 
     @classmethod
     def policy_evaluation(
-        cls, phi: Any, next_phi: Any, psi: Any, rewards: Any, discount: float, **options: Any
+        cls,
+        phi: ArrayLike,
+        next_phi: ArrayLike,
+        psi: ArrayLike,
+        rewards: ArrayLike,
+        discount: float,
+        *,
+        dtype: DTypeLike = np.float64,
+        backend: str | Backend | None = None,
     ) -> "Heads":
-        """One head values a state as φ·u, and the other seeks its temporal-difference error."""
-        return cls(phi - discount * next_phi, psi, rewards, **options)
+        """The game that finds the values of a policy from its transitions.
 
-    def on(self, examples: Any) -> "HeadsBatch":
-        """The game on the examples with these indices, of shape (count,) or (k, count)."""
+        One head values a state as φ·u. The other seeks its temporal-difference error, which is
+        reward + discount·φ′·u − φ·u. That is the game above, with φ − discount·φ′ for φ and the reward for y.
+
+        Parameters
+        ----------
+        phi, next_phi : array_like (transitions, features)
+            φ and φ′: the features of the state before and after each transition.
+        psi : array_like (transitions, features)
+            The second head's features of the state before.
+        rewards : array_like (transitions,)
+        discount : float
+        dtype, backend
+            As for `Heads`.
+        """
+        differences = inputs.real_array(phi, "phi") - discount * inputs.real_array(next_phi, "next_phi")
+        return cls(differences, psi, rewards, dtype=dtype, backend=backend)
+
+    def on(self, examples: Array) -> "HeadsBatch":
+        """The game on the examples with these indices, of shape (count,), or (k, count) for a stack."""
         return HeadsBatch(self, self.backend.asarray(examples))
 
     def game(self) -> Game:
         """The game on all the data, in float64."""
-        phi, psi, y = (array.astype(FLOAT64) for array in (self.phi, self.psi, self.y))
-        return Game.bilinear(phi.T @ psi / -len(y), b=y @ psi / len(y))
+        phi = self.phi.astype(FLOAT64)
+        psi = self.psi.astype(FLOAT64)
+        y = self.y.astype(FLOAT64)
+        return Game.bilinear(A=phi.T @ psi / -len(y), b=y @ psi / len(y))
+
+    def players(self, x: Array) -> tuple[Array, Array]:
+        """u and v, each as a stack of row vectors (k, 1, ·)."""
+        rows = self.rows(x)[:, None]
+        return rows[:, :, : self.first], rows[:, :, self.first :]
 
 
-class HeadsBatch(Minibatch[None]):
-    """The field costs two products with each set of features. ``cross`` forms A itself."""
+def _data(values: ArrayLike, name: str, dtype: DTypeLike, backend: Backend) -> Array:
+    """A checked copy, on the backend."""
+    array = inputs.real_array(values, name)
+    inputs.finite_peak(array, name)
+    return backend.asarray(array).astype(dtype)
+
+
+class HeadsBatch:
+    """The game on one minibatch. x has shape (size,), or (k, size) for a stack."""
 
     def __init__(self, model: Heads, examples: Array) -> None:
-        super().__init__(model)
-        self.stack, self.count = examples.shape[:-1], examples.shape[-1]
-        rows = examples.reshape(-1, self.count)
-        self.phi, self.psi, self.y = model.phi[rows], model.psi[rows], model.y[rows][:, None]
-
-    def _affine(self, x: Array, y: Array) -> Array:
-        rows, first, backend = self.rows(x)[:, None], self.model.first, self.model.backend
-        error = backend.product(rows[:, :, :first], self.phi.swapaxes(1, 2)) - y
-        critic = backend.product(rows[:, :, first:], self.psi.swapaxes(1, 2))
-        halves = backend.product(critic / -self.count, self.phi), backend.product(error / self.count, self.psi)
-        return backend.xp.concatenate(halves, axis=2).reshape(x.shape)
+        self.model = model
+        self.stack_shape = examples.shape[:-1]
+        self.count = examples.shape[-1]
+        indices = examples.reshape(-1, self.count)
+        self.phi = model.phi[indices]
+        self.psi = model.psi[indices]
+        self.y = model.y[indices][:, None]
 
     def field(self, x: Array) -> Array:
-        return self._affine(x, self.y)
+        """F(x) = [Av; −Aᵀu − b]."""
+        return self._field(x, self.y)
 
     def jvp(self, x: Array, v: Array) -> Array:
-        return self._affine(v, 0)
+        """The product of the Jacobian with v. F is affine, so this is F(v) without the targets."""
+        return self._field(v, 0)
 
     @cached_property
     def cross(self) -> Array:
-        A = self.model.backend.product(self.phi.swapaxes(1, 2), self.psi) / -self.count
-        return A.reshape(*self.stack, *A.shape[1:])
+        """A itself, the block of the Jacobian that couples the players."""
+        A = self.model.backend.product(transposed(self.phi), self.psi) / -self.count
+        return A.reshape(*self.stack_shape, *A.shape[1:])
+
+    def _field(self, x: Array, y: Array | int) -> Array:
+        """Two products with each set of features, which costs less than forming A."""
+        backend = self.model.backend
+        u, v = self.model.players(x)
+        error = backend.product(u, transposed(self.phi)) - y
+        critic = backend.product(v, transposed(self.psi))
+        field_u = backend.product(critic / -self.count, self.phi)
+        field_v = backend.product(error / self.count, self.psi)
+        return backend.xp.concatenate([field_u, field_v], axis=2).reshape(x.shape)
 
 
-class Pool(Minibatch[None]):
-    """The game on all the minibatches added so far: running means of A and b."""
+class Pool:
+    """The game on all the minibatches added so far. A and b say all about it, so it keeps only their running means.
+
+    Examples
+    --------
+    >>> model = Heads(phi=[[1], [2]], psi=[[1], [1]], y=[3, 4])
+    >>> pool = Pool(model).add(model.on(np.array([0]))).add(model.on(np.array([1])))
+    >>> pool.cross
+    array([[-1.5]])
+    """
 
     def __init__(self, model: Heads) -> None:
-        super().__init__(model)
-        self.count, self.cross, self.b = 0, model.dtype.type(0), model.dtype.type(0)
+        self.model = model
+        self.count = 0
+        # These take their shapes from the first minibatch.
+        self.cross: Array = model.backend.xp.zeros((), model.dtype)
+        self.b: Array = model.backend.xp.zeros((), model.dtype)
 
     def add(self, batch: HeadsBatch) -> "Pool":
+        """Take in a minibatch, and return the pool."""
         self.count += batch.count
-        share, b = batch.count / self.count, self.model.backend.product(batch.y, batch.psi) / batch.count
-        self.cross, self.b = self.cross + share * (batch.cross - self.cross), self.b + share * (b - self.b)
+        share = batch.count / self.count
+        b = self.model.backend.product(batch.y, batch.psi) / batch.count
+        self.cross = self.cross + share * (batch.cross - self.cross)
+        self.b = self.b + share * (b - self.b)
         return self
 
     def field(self, x: Array) -> Array:
-        rows, first, backend = self.rows(x)[:, None], self.model.first, self.model.backend
-        A = self.cross.reshape(len(rows), first, -1)
-        Av, ATu = backend.product(rows[:, :, first:], A.swapaxes(1, 2)), backend.product(rows[:, :, :first], A)
-        return backend.xp.concatenate([Av, -self.b - ATu], axis=2).reshape(x.shape)
+        """F(x) = [Av; −Aᵀu − b]."""
+        if self.count == 0:
+            raise ValueError("The pool is empty. Add a minibatch first.")
+        backend = self.model.backend
+        u, v = self.model.players(x)
+        A = self.cross.reshape(len(u), self.model.first, -1)
+        field_u = backend.product(v, transposed(A))
+        field_v = -self.b - backend.product(u, A)
+        return backend.xp.concatenate([field_u, field_v], axis=2).reshape(x.shape)

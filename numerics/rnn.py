@@ -1,24 +1,51 @@
-r"""A recurrent network that reads a sequence and forecasts one number, fitted by least squares.
+r"""A recurrent network that reads a sequence a_1, …, a_T and forecasts one number, fitted by least squares.
 
-.. math:: s_t = \tanh(s_{t-1} W + a_t U + b), \qquad \hat y = s_T \cdot w + w_0
+.. math:: s_t = \tanh(s_{t-1} W + a_t U + b), \qquad s_0 = 0, \qquad \hat y = s_T \cdot w + w_0
 
-With ``orthogonal``, W is the Cayley transform of a skew matrix at η = 1, whose upper triangle is trained.
+There is one player, so the field is a gradient. In place of its Jacobian, an implicit step uses the Gauss-Newton matrix
+KᵀK, where each row of K is the gradient of one example's forecast, divided by √examples.
+
+References
+----------
+K. Helfrich, D. Willmott and Q. Ye, "Orthogonal recurrent neural networks with scaled Cayley transform", ICML 2018, for
+keeping W orthogonal by a Cayley transform.
 """
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from numerics.model import Minibatch, Model, transposed
 from refimpl import cayley
 from refimpl._core.arrays import Array
 from refimpl.backend import Backend, resolve
 
-from .model import Minibatch
 
+class RNN(Model):
+    """A recurrent network, with its derivatives written out. The parameters are x = [W or G; U; b; w; w₀].
 
-class RNN:
-    """The parameters are x = [W or its generator; U; b; w; w₀]."""
+    Parameters
+    ----------
+    inputs, hidden : int
+        The lengths of a_t and of s_t.
+    orthogonal : bool
+        Make W the Cayley transform of a skew matrix G at η = 1, and train the upper triangle of G. W then stays
+        orthogonal whatever the step, so it neither amplifies nor damps the state.
+    dtype : float32 or float64
+    backend : str or Backend, optional
+
+    Examples
+    --------
+    >>> model = RNN(inputs=1, hidden=4, orthogonal=True)
+    >>> x = model.initial(seed=0)
+    >>> W = model.recurrence(x)
+    >>> np.allclose(W.T @ W, np.eye(4))
+    True
+    >>> batch = model.on(sequences=np.ones((5, 3, 1)), targets=np.zeros(5))
+    >>> batch.factor(x).shape == (5, model.size)
+    True
+    """
 
     def __init__(
         self,
@@ -26,113 +53,171 @@ class RNN:
         hidden: int = 32,
         *,
         orthogonal: bool = False,
-        dtype: Any = np.float64,
+        dtype: DTypeLike = np.float64,
         backend: str | Backend | None = None,
     ) -> None:
-        self.backend, self.dtype = resolve(backend), np.dtype(dtype)
-        self.inputs, self.hidden, self.orthogonal = inputs, hidden, orthogonal
-        self.upper = tuple(map(self.backend.asarray, np.triu_indices(hidden, 1)))
-        self.recurrent = len(self.upper[0]) if orthogonal else hidden**2
-        self.size = self.recurrent + (inputs + 2) * hidden + 1
+        self.inputs = inputs
+        self.hidden = hidden
+        self.orthogonal = orthogonal
+        self.recurrent = hidden * (hidden - 1) // 2 if orthogonal else hidden**2
+        """How many parameters make up W."""
+        size = self.recurrent + inputs * hidden + hidden + hidden + 1  # W, U, b, w and w₀.
+        super().__init__(size, dtype, resolve(backend))
+        self.upper_triangle = tuple(self.backend.asarray(index) for index in np.triu_indices(hidden, 1))
 
     def initial(self, seed: int) -> Array:
-        """Uniform within ±1/√hidden, as in PyTorch."""
+        """Random parameters to start from: uniform within ±1/√hidden, as in PyTorch."""
         x = np.random.default_rng(seed).uniform(-1, 1, self.size) / np.sqrt(self.hidden)
         return self.backend.asarray(x.astype(self.dtype))
 
     def recurrence(self, x: Array) -> Array:
         """W, of shape (..., hidden, hidden)."""
-        x, shape = self.backend.asarray(x), (*x.shape[:-1], self.hidden, self.hidden)
+        entries = self.backend.asarray(x)[..., : self.recurrent]
+        shape = (*x.shape[:-1], self.hidden, self.hidden)
         if not self.orthogonal:
-            return x[..., : self.recurrent].reshape(shape)
-        G = self.backend.xp.zeros(shape, self.dtype)
-        G[(..., *self.upper)] = x[..., : self.recurrent]
-        return cayley(G - G.swapaxes(-1, -2), 1.0, backend=self.backend)
+            return entries.reshape(shape)
+        i, j = self.upper_triangle
+        upper = self.backend.xp.zeros(shape, self.dtype)
+        upper[..., i, j] = entries
+        G = upper - upper.swapaxes(-1, -2)
+        return cayley(G, 1.0, backend=self.backend)
 
-    def on(self, sequences: Any, targets: Any) -> "RNNBatch":
-        """Half the mean squared error on sequences (..., examples, time, inputs)."""
+    def on(self, sequences: Array, targets: Array) -> "RNNBatch":
+        """The problem on sequences (..., examples, time, inputs) and their targets (..., examples)."""
         if sequences.shape[-1] != self.inputs or sequences.shape[:-2] != targets.shape:
             raise ValueError(f"sequences {sequences.shape} and targets {targets.shape} do not fit the network.")
         return RNNBatch(self, sequences, targets)
 
 
-class RNNBatch(Minibatch["_Unrolled"]):
-    def __init__(self, model: RNN, sequences: Array, targets: Array) -> None:
-        super().__init__(model)
-        self.sequences, self.targets = self.stacked(sequences, 3), self.stacked(targets, 1)
+class RNNBatch(Minibatch["RNNPass"]):
+    """Half the mean squared error on one minibatch. x has shape (size,), or (k, size) for a stack."""
 
-    def forward(self, rows: Array) -> "_Unrolled":
-        return _Unrolled(self.model, rows, self.sequences)
+    def __init__(self, model: RNN, sequences: Array, targets: Array) -> None:
+        super().__init__()
+        self.model = model
+        self.sequences = model.stacked(sequences, 3)
+        self.targets = model.stacked(targets, 1)
+
+    def forward(self, x: Array) -> "RNNPass":
+        return RNNPass(self.model, self.model.rows(x), self.sequences)
 
     def outputs(self, x: Array) -> Array:
-        """The forecasts."""
-        return self.at(x).forecast.reshape(*x.shape[:-1], -1)
+        """The forecasts ŷ, one for each example."""
+        return self.pass_at(x).forecasts.reshape(*x.shape[:-1], -1)
 
     def mean_squared_error(self, x: Array) -> Array:
-        return ((self.visit(x).forecast - self.targets) ** 2).mean(axis=1).reshape(x.shape[:-1])
+        """One number for each network."""
+        errors = self.fresh_pass(x).forecasts - self.targets
+        return (errors**2).mean(axis=1).reshape(x.shape[:-1])
 
     def field(self, x: Array) -> Array:
-        point = self.visit(x)
-        return point.gradient((point.forecast - self.targets) / self.targets.shape[1]).reshape(x.shape)
+        """The gradient of the loss: the mean of (ŷ − y)·∇ŷ."""
+        forward = self.fresh_pass(x)
+        errors = forward.forecasts - self.targets
+        examples = errors.shape[1]
+        return forward.weighted_gradient(errors / examples).reshape(x.shape)
 
     def factor(self, x: Array) -> Array:
         """K, with one row for each example, such that KᵀK is the Gauss-Newton matrix."""
-        return self.at(x).factor.reshape(*x.shape[:-1], -1, self.model.size)
+        return self.pass_at(x).factor.reshape(*x.shape[:-1], -1, self.model.size)
 
     def curvature(self, x: Array, v: Array) -> Array:
-        K, product = self.at(x).factor, self.model.backend.product
-        return product(product(self.rows(v)[:, None], K.swapaxes(1, 2)), K).reshape(x.shape)
+        """KᵀKv."""
+        product = self.model.backend.product
+        K = self.pass_at(x).factor
+        Kv = product(self.model.rows(v)[:, None], transposed(K))
+        return product(Kv, K).reshape(x.shape)
 
 
-class _Unrolled:
-    """``seen[:, t]`` is [s_{t−1}, a_t, 1] for each example, so that a time step is one product."""
+class RNNPass:
+    """The network, unrolled over one minibatch.
+
+    With e_t = [s_{t−1}, a_t, 1] and M = [W; U; b], a time step is the one product s_t = tanh(e_t M). If δ_t is the
+    gradient of ŷ with respect to e_t M, then its gradient with respect to M is Σ_t e_tᵀδ_t.
+    """
 
     def __init__(self, model: RNN, rows: Array, sequences: Array) -> None:
-        backend, xp, H = model.backend, model.backend.xp, model.hidden
-        self.model, (k, count, length, width) = model, sequences.shape
-        self.W, self.readout = model.recurrence(rows), rows[:, -H - 1 : -1]
-        weights = xp.concatenate([self.W, rows[:, model.recurrent : -H - 1].reshape(k, -1, H)], axis=1)
-        self.seen = xp.empty((k, length, count, H + width + 1), model.dtype)
-        self.seen[..., H:-1], self.seen[..., -1] = sequences.swapaxes(1, 2), 1
-        self.states, state = xp.empty((length, k, count, H), model.dtype), 0
-        for t, following in enumerate(self.states):
-            self.seen[:, t, :, :H] = state
-            state = xp.tanh(backend.product(self.seen[:, t], weights, following), out=following)
-        self.forecast = backend.product(self.states[-1], self.readout[:, :, None])[:, :, 0] + rows[:, -1:]
+        self.model = model
+        backend = model.backend
+        xp = backend.xp
+        hidden = model.hidden
+        networks, examples, length, inputs = sequences.shape
+
+        readout_start = model.size - hidden - 1
+        U_and_b = rows[:, model.recurrent : readout_start].reshape(networks, -1, hidden)
+        self.W = model.recurrence(rows)
+        self.w = rows[:, readout_start:-1]
+        w_0 = rows[:, -1:]
+        M = xp.concatenate([self.W, U_and_b], axis=1)
+
+        self.e = xp.empty((networks, length, examples, hidden + inputs + 1), model.dtype)
+        self.e[..., hidden:-1] = sequences.swapaxes(1, 2)
+        self.e[..., -1] = 1
+        # Time comes first here, so that each step writes one contiguous block.
+        self.states = xp.empty((length, networks, examples, hidden), model.dtype)
+        previous = 0
+        for t, state in enumerate(self.states):
+            self.e[:, t, :, :hidden] = previous
+            backend.product(self.e[:, t], M, out=state)
+            previous = xp.tanh(state, out=state)
+        self.forecasts = backend.product(self.states[-1], self.w[:, :, None])[:, :, 0] + w_0
 
     @cached_property
     def deltas(self) -> Array:
-        """The forecast's gradient before each tanh: (k, time, examples, hidden)."""
-        backend, transposed = self.model.backend, self.W.swapaxes(1, 2).copy()
-        deltas = 1 - self.states * self.states
-        deltas[-1] *= self.readout[:, None]
+        """δ_t, by backpropagation through time, with shape (networks, time, examples, hidden)."""
+        backend = self.model.backend
+        W_transposed = transposed(self.W).copy()  # Contiguous, since every time step multiplies by it.
+        deltas = 1 - self.states * self.states  # tanh′ = 1 − tanh²
+        deltas[-1] *= self.w[:, None]
         for t in range(len(deltas) - 1, 0, -1):
-            deltas[t - 1] *= backend.product(deltas[t], transposed)
+            deltas[t - 1] *= backend.product(deltas[t], W_transposed)
         return backend.xp.ascontiguousarray(deltas.swapaxes(0, 1))
 
-    def gradient(self, weight: Array) -> Array:
-        """Σ over examples of weight times the forecast's gradient."""
-        (k, _, _, width), product = self.seen.shape, self.model.backend.product
-        weighted = (self.deltas * weight[:, None, :, None]).reshape(k, -1, self.model.hidden)
-        inner = product(self.seen.reshape(k, -1, width).swapaxes(1, 2), weighted)
-        return self._flat(inner[:, None], product(weight[:, None], self.states[-1]), weight.sum(axis=1)[:, None])
+    def weighted_gradient(self, weight: Array) -> Array:
+        """Σ weight·∇ŷ over the examples, with shape (networks, 1, size)."""
+        product = self.model.backend.product
+        networks, _, _, width = self.e.shape
+        # Time and examples are both summed over, so they become one axis of one product.
+        weighted_deltas = (self.deltas * weight[:, None, :, None]).reshape(networks, -1, self.model.hidden)
+        in_M = product(transposed(self.e.reshape(networks, -1, width)), weighted_deltas)
+        in_w = product(weight[:, None], self.states[-1])
+        in_w_0 = weight.sum(axis=1)
+        return self._in_parameters(in_M[:, None], in_w, in_w_0[:, None])
 
     @cached_property
     def factor(self) -> Array:
-        (k, length, count, width), H, backend = self.seen.shape, self.model.hidden, self.model.backend
-        seen, deltas = (a.swapaxes(1, 2).reshape(k * count, length, -1) for a in (self.seen, self.deltas))
-        inner = backend.product(seen.swapaxes(1, 2), deltas).reshape(k, count, width, H)
-        K = self._flat(inner, self.states[-1], backend.xp.ones((k, count), self.model.dtype))
-        K *= count**-0.5
+        """K, with shape (networks, examples, size)."""
+        backend = self.model.backend
+        networks, length, examples, width = self.e.shape
+        # Only time is summed over, so each example gets a product of its own.
+        e = self.e.swapaxes(1, 2).reshape(networks * examples, length, -1)
+        deltas = self.deltas.swapaxes(1, 2).reshape(networks * examples, length, -1)
+        in_M = backend.product(transposed(e), deltas).reshape(networks, examples, width, self.model.hidden)
+        in_w_0 = backend.xp.ones((networks, examples), self.model.dtype)
+        K = self._in_parameters(in_M, self.states[-1], in_w_0)
+        K *= examples**-0.5
         return K
 
-    def _flat(self, inner: Array, readout: Array, offset: Array) -> Array:
-        """Gradients (k, examples, …) in [W; U; b], w and w₀, as gradients in x."""
-        model, xp, lead = self.model, self.model.backend.xp, inner.shape[:2]
-        parts = [inner.reshape(*lead, -1)]
-        if model.orthogonal:
-            # dW = −K dG K with K = (W + I)/2, as in refimpl.derivatives.
-            Kt = ((self.W + xp.eye(model.hidden, dtype=model.dtype)) / 2).swapaxes(1, 2)[:, None].copy()
-            in_G, (i, j) = Kt @ inner[:, :, : model.hidden] @ Kt, model.upper
-            parts = [in_G[:, :, j, i] - in_G[:, :, i, j], inner[:, :, model.hidden :].reshape(*lead, -1)]
-        return xp.concatenate([*parts, readout, offset[:, :, None]], axis=2)
+    def _in_parameters(self, in_M: Array, in_w: Array, in_w_0: Array) -> Array:
+        """Gradients with respect to M, w and w₀ as gradients with respect to x. The first two axes are kept."""
+        hidden = self.model.hidden
+        leading = in_M.shape[:2]
+        if self.model.orthogonal:
+            in_U_and_b = in_M[:, :, hidden:].reshape(*leading, -1)
+            parts = [self._through_cayley(in_M[:, :, :hidden]), in_U_and_b]
+        else:
+            parts = [in_M.reshape(*leading, -1)]
+        return self.model.backend.xp.concatenate([*parts, in_w, in_w_0[:, :, None]], axis=2)
+
+    def _through_cayley(self, in_W: Array) -> Array:
+        """A gradient with respect to W as one with respect to the upper triangle of G.
+
+        W = 2B − I with B = (I + G/2)⁻¹, so dW = −B dG B, and the gradient with respect to G is −Bᵀ in_W Bᵀ. The
+        parameter at (i, j) enters G there, and at (j, i) with the opposite sign.
+        """
+        model = self.model
+        B = (self.W + model.backend.xp.eye(model.hidden, dtype=model.dtype)) / 2
+        B_transposed = transposed(B)[:, None].copy()
+        minus_in_G = B_transposed @ in_W @ B_transposed
+        i, j = model.upper_triangle
+        return minus_in_G[:, :, j, i] - minus_in_G[:, :, i, j]

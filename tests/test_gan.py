@@ -1,3 +1,5 @@
+"""The GAN's written-out derivatives, against autograd's derivatives of its two losses."""
+
 from itertools import pairwise
 
 import numpy as np
@@ -9,12 +11,21 @@ from refimpl._core.arrays import to_host
 
 autograd = pytest.importorskip("autograd", reason="autograd is the independent check")
 anp = autograd.numpy
-WIDTHS = (3, 6, 5, 4), (4, 7, 6, 1)
+
+DEEP = {"generator": (3, 6, 5, 4), "discriminator": (4, 7, 6, 1)}
+LINEAR = {"generator": (3, 4), "discriminator": (4, 1)}
+EXAMPLES = 5
+
+
+def softplus(s):
+    return anp.logaddexp(0, s)
 
 
 def perceptron(x, widths, a):
-    for i, o in pairwise(widths):
-        block, x = x[: (i + 1) * o].reshape(i + 1, o), x[(i + 1) * o :]
+    for inputs, outputs in pairwise(widths):
+        count = (inputs + 1) * outputs
+        block = x[:count].reshape(inputs + 1, outputs)
+        x = x[count:]
         z = anp.dot(a, block[:-1]) + block[-1]
         a = anp.where(z > 0, z, 0.2 * z)
     return z
@@ -23,44 +34,76 @@ def perceptron(x, widths, a):
 class Reference:
     """The same GAN as two losses, with every derivative left to autograd."""
 
-    def __init__(self, model, real, noise, r1):
-        self.model, self.real, self.noise, self.r1, self.p = model, real, noise, r1, model.first
+    def __init__(self, model, widths, real, noise, r1):
+        self.model = model
+        self.widths = widths
+        self.real = real
+        self.noise = noise
+        self.r1 = r1
+
+    def fakes(self, x):
+        z = perceptron(x[: self.model.first], self.widths["generator"], self.noise)
+        return 1 / (1 + anp.exp(-z)) if self.model.squash else z
+
+    def discriminate(self, x, examples):
+        return perceptron(x[self.model.first :], self.widths["discriminator"], examples)[:, 0]
 
     def logits(self, x):
-        fake = perceptron(x[: self.p], WIDTHS[0], self.noise)
-        fake = 1 / (1 + anp.exp(-fake)) if self.model.squash else fake
-        return perceptron(x[self.p :], WIDTHS[1], anp.concatenate([self.real, fake]))[:, 0]
+        return self.discriminate(x, anp.concatenate([self.real, self.fakes(x)]))
 
     def losses(self, x):
         real, fake = self.logits(x).reshape(2, -1)
-        generator = -anp.logaddexp(0, fake) if self.model.zero_sum else anp.logaddexp(0, -fake)
-        return anp.array([anp.mean(generator), anp.mean(anp.logaddexp(0, -real) + anp.logaddexp(0, fake))])
+        generator = -softplus(fake) if self.model.zero_sum else softplus(-fake)
+        discriminator = softplus(-real) + softplus(fake)
+        return anp.array([anp.mean(generator), anp.mean(discriminator)])
 
-    def penalized(self, x):
-        slope = autograd.grad(lambda real: anp.sum(perceptron(x[self.p :], WIDTHS[1], real)))(self.real)
-        return self.losses(x)[1] + self.r1 / 2 * anp.sum(slope**2) / len(slope)
+    def penalized_loss(self, x):
+        slopes = autograd.grad(lambda real: anp.sum(self.discriminate(x, real)))(self.real)
+        return self.losses(x)[1] + self.r1 / 2 * anp.sum(slopes**2) / EXAMPLES
 
     def field(self, x):
         generator = autograd.grad(lambda x: self.losses(x)[0])(x)
-        return anp.concatenate([generator[: self.p], autograd.grad(self.penalized)(x)[self.p :]])
+        discriminator = autograd.grad(self.penalized_loss)(x)
+        return anp.concatenate([generator[: self.model.first], discriminator[self.model.first :]])
+
+    def gauss_newton(self, x):
+        K = autograd.jacobian(self.logits)(x)
+        softplus_curvature = 1 / (2 + 2 * np.cosh(self.logits(x)))
+        return K.T @ np.diag(softplus_curvature / EXAMPLES) @ K
 
 
 @pytest.mark.parametrize(
-    ("squash", "zero_sum", "r1"), [(True, False, 0), (False, True, 0), (True, False, 3), (True, True, 3)]
+    ("widths", "squash", "zero_sum", "r1"),
+    [
+        (DEEP, True, False, 0),
+        (DEEP, False, True, 0),
+        (DEEP, True, False, 3),
+        (DEEP, True, True, 3),
+        (LINEAR, False, False, 3),
+    ],
 )
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_every_derivative_matches_autograd(backend, squash, zero_sum, r1, dtype):
-    model = GAN(*WIDTHS, squash=squash, zero_sum=zero_sum, r1=[r1, r1 / 2], dtype=dtype, backend=backend)
+def test_every_derivative_matches_autograd(backend, widths, squash, zero_sum, r1, dtype):
+    # A stack of two networks, of which the second is checked, so that mixing them up would show.
+    model = GAN(**widths, squash=squash, zero_sum=zero_sum, r1=[r1, r1 / 2], dtype=dtype, backend=backend)
     rng = np.random.default_rng(0)
-    real, noise = rng.standard_normal((2, 5, 4)), rng.standard_normal((2, 5, 3))
+    real = rng.standard_normal((2, EXAMPLES, 4))
+    noise = rng.standard_normal((2, EXAMPLES, 3))
     x, v = rng.standard_normal((2, 2, model.size)) / 2
-    batch, reference = model.on(real, noise), Reference(model, real[1], noise[1], r1 / 2)
-    J, K = autograd.jacobian(reference.field)(x[1]), autograd.jacobian(reference.logits)(x[1])
-    owner = np.arange(model.size) < model.first
-    across, second = owner[:, None] != owner, 1 / (2 + 2 * np.cosh(reference.logits(x[1]))) / 5
-    coupling, curvature = (J * across) @ v[1], (K.T * second @ K * ~across) @ v[1]
+    batch = model.on(real, noise)
+
+    reference = Reference(model, widths, real[1], noise[1], r1 / 2)
+    J = autograd.jacobian(reference.field)(x[1])
+    is_generators = np.arange(model.size) < model.first
+    across_players = is_generators[:, None] != is_generators
+    coupling = (J * across_players) @ v[1]
+    curvature = (reference.gauss_newton(x[1]) * ~across_players) @ v[1]
+
     for ours, expected in [
+        (model.sample(x, noise), reference.fakes(x[1])),
+        (batch.outputs(x), reference.logits(x[1])),  # From a pass of its own.
         (batch.field(x), reference.field(x[1])),
+        (batch.outputs(x), reference.logits(x[1])),  # From the field's pass.
         (batch.losses(x), reference.losses(x[1])),
         (batch.jvp(x, v), J @ v[1]),
         (batch.coupling(x, v), coupling),
@@ -72,12 +115,21 @@ def test_every_derivative_matches_autograd(backend, squash, zero_sum, r1, dtype)
 
 
 def test_products_reuse_the_forward_pass_only_at_the_same_point(backend, monkeypatch):
-    model, rng, passes = GAN(*WIDTHS, backend=backend), np.random.default_rng(0), []
-    batch, x = model.on(rng.random((5, 4)), rng.random((5, 3))), model.initial(0)
+    model = GAN(**DEEP, backend=backend)
+    rng = np.random.default_rng(0)
+    batch = model.on(rng.random((EXAMPLES, 4)), rng.random((EXAMPLES, 3)))
+    x = model.initial(0)
+    passes = []
     forward = batch.forward
-    monkeypatch.setattr(batch, "forward", lambda rows: passes.append(1) or forward(rows))
+
+    def counted_forward(x):
+        passes.append(x)
+        return forward(x)
+
+    monkeypatch.setattr(batch, "forward", counted_forward)
     batch.field(x)
     first = to_host(batch.jvp(x, x))
+    batch.outputs(2 * x)
     assert distance(batch.jvp(x, x), first) == 0
     assert len(passes) == 1
     assert distance(batch.jvp(2 * x, x), first) > 0
