@@ -1,4 +1,9 @@
+"""Each claim holds for the library, and each check would notice a method for which it does not."""
+
+import io
 import json
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,8 +12,8 @@ import scipy.linalg
 from helpers import J, distance
 
 from refimpl import Game, baselines
-from refimpl.linear.step import Step
-from validation.claims import contest, mechanism, paper
+from validation.__main__ import main
+from validation.claims import contest, entrants, games, mechanism, paper
 from validation.claims.subject import Subject
 
 CHECKS = [*mechanism.CHECKS, paper.bounded_orbits, paper.fast_average, paper.any_step_size]
@@ -22,8 +27,13 @@ def using(formula):
             return formula(G, 0 * G, np.eye(len(G)), eta)
 
         def stepper(self, game, eta, **_):
-            G, c = game.toarray(), game.c
-            return lambda x: Step(following := formula(G, c, x, eta), (x + following) / 2, 0, 1, "broken")
+            G = game.toarray()
+
+            def step(x):
+                x_next = formula(G, game.c, x, eta)
+                return SimpleNamespace(x=x_next, midpoint=(x + x_next) / 2, operator_calls=1)
+
+            return step
 
     return Broken("numpy")
 
@@ -64,35 +74,56 @@ def test_each_check_fails_on_a_broken_method(check, broken):
     assert not check(broken).holds
 
 
+def entries(subject, name):
+    return list(contest.compete(subject, name, games.GENERATED[name]))
+
+
+@pytest.mark.parametrize("name", games.GENERATED)
+def test_the_contest_is_won_on_each_kind_of_game(name):
+    assert contest.verdict(entries(Subject("numpy"), name)).holds
+
+
 def test_the_contest_is_lost_by_a_broken_method():
-    name, payoff = next(iter(contest.GAMES.items()))
-    for subject, holds in ((Subject("numpy"), True), (STANDS_STILL, False)):
-        assert contest.verdict(list(contest.compete(subject, name, payoff))).holds == holds
+    assert not contest.verdict(entries(STANDS_STILL, "dense, condition 2")).holds
 
 
 def test_the_contests_bare_loops_are_the_baselines():
     game = Game.bilinear(J + 1, [1, 2], [3, 4])
     for loop, optimizer in (
-        (contest.optimistic, baselines.Optimistic(0.1)),
-        (contest.alternating, baselines.Alternating(0.1, 2)),
+        (entrants.optimistic, baselines.Optimistic(0.1)),
+        (entrants.alternating, baselines.Alternating(0.1, 2)),
     ):
-        x, iterates = np.zeros(4), loop(game, 0.1)
+        x = np.zeros(4)
+        iterates = loop(game, 0.1)
         for _ in range(5):
             x = optimizer.step(x, game.field)
             assert distance(next(iterates)[0], x) < 1e-14
 
 
-def test_the_main_command_writes_its_report_and_fails_with_a_check(tmp_path, capsys, monkeypatch):
+@pytest.fixture
+def one_small_game(tmp_path, monkeypatch):
+    """A folder with a matrix whose name looks like markup. The contest is on that game alone."""
     pytest.importorskip("matplotlib", reason="the validation extra is not installed")
-    from validation.__main__ import main
+    monkeypatch.setattr(games, "GENERATED", {})
+    scipy.io.mmwrite(tmp_path / "a|*b* $^$.mtx", J + 2)
+    return tmp_path
 
-    scipy.io.mmwrite(tmp_path / "a|*b*.mtx", J + 2)
-    assert main(["--data", str(tmp_path), "--out", str(tmp_path / "report")]) == 0
-    assert "earlier 1.0770329614" in capsys.readouterr().out
-    claims = json.loads((tmp_path / "report" / "claims.json").read_bytes())["claims"]
+
+def test_the_main_command_writes_its_report_with_cp1252_output(one_small_game, monkeypatch):
+    out = one_small_game / "report"
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert main(["--data", str(one_small_game), "--out", str(out)]) == 0
+    assert b"earlier 1.0770329614" in sys.stdout.buffer.getvalue()
+    claims = json.loads((out / "claims.json").read_bytes())["claims"]
     assert {row[0] for row in claims[1:]} == {"M1", "M2", "M3", "M4", "M5", "M6", "P1", "P2", "P3", "P4"}
-    assert r"a\|\*b\*" in (tmp_path / "report" / "report.md").read_text("utf-8")
-    assert len(list((tmp_path / "report").glob("*.png"))) == 2
-    monkeypatch.setattr(contest, "GAMES", dict([next(iter(contest.GAMES.items()))]))
+    report = (out / "report.md").read_text("utf-8")
+    assert r"a\|\*b\* \$^\$" in report
+    assert "η‖G‖" in report
+    assert len(list(out.glob("*.png"))) == 2
+
+
+def test_the_main_command_fails_with_a_check(one_small_game, monkeypatch):
     monkeypatch.setattr(Subject, "descent", lambda self, game, x, eta, steps: np.ones((steps + 1, 2)))
-    assert main(["--backend", "numpy", "--out", str(tmp_path)]) == 1
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
+    assert main(["--backend", "numpy", "--data", str(one_small_game), "--out", str(one_small_game)]) == 1
+    assert "FAILS" in (one_small_game / "report.md").read_text("utf-8")

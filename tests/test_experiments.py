@@ -1,8 +1,12 @@
+"""The experiments' statistics, protocol and data. Where their runs take place is in test_workers.py."""
+
 import gzip
 import hashlib
-import json
+import io
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -14,20 +18,29 @@ pytest.importorskip("matplotlib", reason="the validation extra is not installed"
 
 from validation import storage
 from validation.__main__ import main
-from validation.bench import timing
-from validation.experiments import EXPERIMENTS, mnist, workers
-from validation.experiments.runs import Job, run
-from validation.experiments.statistics import Gaussian, compare, frechet, paired_p_value
+from validation.experiments import EXPERIMENTS, mnist, tasks_of, workers
+from validation.experiments.frechet import Gaussian, frechet
+from validation.experiments.job import Conditions, Job
+from validation.experiments.runs import run
+from validation.experiments.statistics import compare, paired_p_value
 from validation.experiments.sweep import Sweep
 from validation.experiments.task import Ladder, Method
 
-JOB = Job("rnn", "clean", "adam", (0,), ({"eta": 0.01, "beta1": 0.9},), False, True, "numpy", None)
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Runs take place on a thread, which saves each test the start of new processes."""
+    with ThreadPoolExecutor(1) as pool:
+        here = workers.Workers(pool.submit, place="this process")
+        monkeypatch.setattr(workers, "start", lambda conditions, scheduler: nullcontext(here))
+        yield
 
 
 @pytest.fixture(scope="module")
 def made_up_data(tmp_path_factory):
     """Noise in the formats of MNIST and of the laser series."""
-    folder, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    folder = tmp_path_factory.mktemp("data")
+    rng = np.random.default_rng(0)
     for name in mnist.CHECKSUMS:
         count = 1800 if "train" in name else 200
         array = rng.integers(256, size=(count, 28, 28)) if "images" in name else rng.integers(10, size=count)
@@ -56,11 +69,13 @@ def test_a_diverged_run_counts_as_a_loss():
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
-def test_the_quick_form_of_each_experiment(name, made_up_data, tmp_path):
+@pytest.mark.usefixtures("in_this_process")
+def test_the_quick_form_of_each_experiment(name, made_up_data, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))  # As on Windows.
     assert main([name, "--quick", "--first-seed", "7", "--data", str(made_up_data), "--out", str(tmp_path)]) == 0
     result = storage.load(tmp_path / f"{name}.json")
     assert result["seeds"] == [7, 8]
-    assert list(result["tasks"]) == list(EXPERIMENTS[name]())
+    assert list(result["tasks"]) == list(tasks_of(name))
     assert all(
         score > 0 for method in ("midpoint", "gda", "extragradient", "adam") for score in result["scores"][method]
     )
@@ -68,9 +83,9 @@ def test_the_quick_form_of_each_experiment(name, made_up_data, tmp_path):
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_the_committed_results_follow_the_protocol(name):
-    result = storage.load(storage.RESULTS / f"{name}.json")
+    result = storage.recorded(name)
     assert not result["quick"]
-    assert list(result["scores"]) == list(next(iter(EXPERIMENTS[name]().values())).methods)
+    assert list(result["scores"]) == list(next(iter(tasks_of(name).values())).methods)
     for task in result["tasks"].values():
         assert all(len(scores) == 8 for scores in task["scores"].values())
         for tuning in task["tuning"].values():
@@ -79,10 +94,11 @@ def test_the_committed_results_follow_the_protocol(name):
     assert all(tuning["inside"] for tuning in next(iter(result["tasks"].values()))["tuning"].values())
 
 
+@pytest.mark.usefixtures("in_this_process")
 def test_one_line_can_be_rerun_with_its_recorded_setting(tmp_path):
     chosen = ["--tasks", "noisy_epochs", "--methods", "adam", "--skip-tuning"]
     assert main(["rnn", *chosen, "--out", str(tmp_path)]) == 0
-    recorded = storage.load(storage.RESULTS / "rnn.json")["tasks"]["noisy_epochs"]["scores"]
+    recorded = storage.recorded("rnn")["tasks"]["noisy_epochs"]["scores"]
     for method, scores in storage.load(tmp_path / "rnn.json")["scores"].items():
         assert scores == pytest.approx(recorded[method], rel=1e-2)
 
@@ -91,54 +107,31 @@ def test_tuning_widens_a_ladder_until_the_best_is_inside():
     def runs(jobs, title):
         return [[{"score": abs(np.log2(job.settings[0]["eta"] / 16))}] for job in jobs]
 
-    task = replace(EXPERIMENTS["rnn"]()["clean"], methods={"adam": Method("adam", {"eta": Ladder(1, 2, 3)})})
-    tuned = Sweep("rnn", None, 0, False, "numpy", runs)._tune("clean", task)["adam"]
+    task = replace(tasks_of("rnn")["clean"], methods={"adam": Method("adam", {"eta": Ladder(1, 2, 3)})})
+    tuned = Sweep(Conditions("rnn", "numpy"), "clean", task, 0, runs).tune()["adam"]
     assert (tuned["best"], tuned["inside"], len(tuned["trials"])) == ({"eta": 16}, True, 6)
 
 
-def test_a_sweep_resumes_and_never_reuses_other_settings(tmp_path, monkeypatch):
-    jobs, started = [replace(JOB, seeds=(seed,)) for seed in range(3)], []
+def test_the_final_runs_go_seed_by_seed():
+    seeds = []
 
-    def fails_at_the_third(job):
-        started.append(job)
-        if len(started) == 3:
-            raise KeyboardInterrupt
-        return run(job)
+    def runs(jobs, title):
+        seeds.extend(job.seeds[0] for job in jobs)
+        return [[{"score": 1.0, "machine": "here"}] for job in jobs]
 
-    monkeypatch.setattr(workers, "run", fails_at_the_third)
-    with ThreadPoolExecutor(1) as pool:
-        runs = workers.Runs(tmp_path, pool, None)
-        with pytest.raises(KeyboardInterrupt):
-            runs(jobs, "")
-        runs(jobs, "")
-        assert started == [*jobs, jobs[2]]
-        runs([replace(JOB, tuning=True), replace(JOB, settings=({"eta": 0.02, "beta1": 0.9},)), JOB], "")
-        monkeypatch.setattr(workers, "_code", lambda: "changed")
-        runs([JOB], "")
-    assert len(started) == 7
+    task = replace(tasks_of("rnn")["clean"], methods={"midpoint": Method("midpoint"), "adam": Method("adam")})
+    Sweep(Conditions("rnn", "numpy"), "clean", task, 0, runs).result()
+    assert seeds == sorted([*range(8), *range(8)])
 
 
 def test_a_stack_pairs_its_seeds_and_survives_a_diverged_one(backend):
-    job = replace(
-        JOB, optimizer="gda", seeds=(3, 3, 4), settings=({"eta": 1e200}, *[{"eta": 0.1}] * 2), backend=backend
-    )
+    settings = ({"eta": 1e200}, {"eta": 0.1}, {"eta": 0.1})
+    job = Job(Conditions("rnn", backend, quick=True), "clean", "gda", (3, 3, 4), settings, tuning=False)
     alone = run(replace(job, seeds=(3,), settings=job.settings[1:2]))[0]
     diverged, same, other = run(job)
     assert diverged["score"] is None
     assert same["score"] == pytest.approx(alone["score"], rel=1e-4)
     assert other["score"] != same["score"]
-
-
-def test_runs_go_to_a_dask_cluster(tmp_path):
-    distributed = pytest.importorskip("distributed", reason="the dask extra is not installed")
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
-        arguments = ["mixture", "--quick", "--backend", "numpy", "--out", str(tmp_path)]
-        assert main([*arguments, "--scheduler", cluster.scheduler_address]) == 0
-        assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
-    remote = json.loads((tmp_path / "mixture.json").read_bytes())["scores"]
-    assert main(arguments) == 0
-    assert json.loads((tmp_path / "mixture.json").read_bytes())["scores"] == remote
 
 
 def test_mnist_is_downloaded_with_checksums(made_up_data, tmp_path, monkeypatch):
@@ -169,8 +162,3 @@ def test_the_real_mnist_matches_its_checksums(data):
     for path, checksum in zip(mnist.locate(data), mnist.CHECKSUMS.values(), strict=True):
         assert f"md5:{hashlib.md5(path.read_bytes()).hexdigest()}" == checksum
     assert [len(part.labels) for part in mnist.load(data)] == [50_000, 10_000, 10_000]
-
-
-def test_a_race_is_not_timed_if_the_answers_differ():
-    with pytest.raises(ArithmeticError, match="differs"):
-        timing.run(timing.Race("", "", lambda: np.ones(3), {"peer": lambda: np.zeros(3)}, 1e-9), 1)

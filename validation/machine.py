@@ -7,21 +7,45 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from refimpl.backend import resolve
+
+_LIBRARIES = ("refimpl", "numpy", "scipy", "numba", "cupy", "torch", "flint", "jax", "peft")
+
+
+def installed_backends() -> list[str]:
+    """The names of the backends that work here. It says which are left out."""
+    names = []
+    for name in ("numpy", "numba", "cupy"):
+        try:
+            names.append(resolve(name).name)
+        except ValueError:
+            print(f"The {name} backend is not available here, so it is not checked.")
+    return names
+
+
+def _processor() -> str:
+    # On Linux, platform.processor() gives only the architecture.
+    info = Path("/proc/cpuinfo")
+    if info.exists():
+        model = re.search(r"model name\s*: (.*)", info.read_text("utf-8", "replace"))
+        if model:
+            return model[1]
+    return platform.processor() or platform.machine()
+
 
 @cache
 def describe(backend: str) -> str:
-    info = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    processor = f"{name[1] if name else platform.processor() or platform.machine()}, {os.cpu_count()} cores"
+    """The hardware that a backend runs on: "processor, cores", after "GPU; " for CuPy."""
+    host = f"{_processor()}, {os.cpu_count()} cores"
     if backend != "cupy":
-        return processor
+        return host
     import cupy
 
-    return f"{cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)['name'].decode()}; {processor}"
+    device = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
+    return f"{device['name'].decode()}; {host}"
 
 
 def versions() -> dict[str, str]:
-    """Python's, and those of the numerical libraries that are loaded."""
-    names = ("refimpl", "numpy", "scipy", "numba", "cupy", "torch", "flint", "jax", "peft")
-    loaded = {name: str(sys.modules[name].__version__) for name in names if name in sys.modules}
+    """The version of Python, and those of the numerical libraries that are loaded."""
+    loaded = {name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules}
     return {"python": platform.python_version()} | loaded

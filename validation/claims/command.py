@@ -1,70 +1,69 @@
-"""``python -m validation``."""
+"""``python -m validation``: check every claim, and write the report."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from refimpl.backend import resolve
-from refimpl.io.files import read_matrix
+from validation import storage
+from validation.claims import contest, games, mechanism, paper, plots
+from validation.claims.subject import Subject, Verdict
+from validation.machine import describe, versions
+from validation.tables import markdown, plain
 
-from .. import storage
-from ..machine import describe, versions
-from ..tables import markdown, plain
-from . import contest, mechanism, paper, plots
-from .subject import Subject
+_CAPTION = "What midpoint, optimistic and alternating descent spend to reach a residual (– is never):"
 
 
-def installed_backends() -> list[str]:
-    names = []
-    for name in ("numpy", "numba", "cupy"):
-        try:
-            names.append(resolve(name).name)
-        except ValueError:
-            print(f"The {name} backend is not available here, so it is not checked.")
-    return names
+def _check(subject: Subject, real: dict[str, games.Matrix]) -> list[Verdict]:
+    """Every claim but P4, on one backend."""
+    verdicts = [check(subject) for check in mechanism.CHECKS]
+    verdicts.append(paper.bounded_orbits(subject, real.values()))
+    verdicts.append(paper.fast_average(subject))
+    verdicts.append(paper.any_step_size(subject))
+    return verdicts
 
 
-def real_matrices(data: Path | None) -> dict[str, Any]:
-    """The Matrix Market files of a folder, or of its folder ``matrices``. Vectors are passed over."""
-    if data is None:
-        return {}
-    folder = data / "matrices" if (data / "matrices").is_dir() else data
-    found = {file.name.partition(".mtx")[0]: read_matrix(str(file)) for file in sorted(folder.glob("*.mtx*"))}
-    if not (matrices := {name: matrix for name, matrix in found.items() if min(matrix.shape) > 1}):
-        raise ValueError(f"{data} holds no matrices in .mtx or .mtx.gz files.")
-    return matrices
+def _hold_contest(real: dict[str, games.Matrix]) -> list[contest.Entry]:
+    """The rivals run on NumPy, so the midpoint does too."""
+    payoffs = games.GENERATED | {name: games.always(A) for name, A in real.items()}
+    entries: list[contest.Entry] = []
+    for name, payoff in payoffs.items():
+        entries += contest.compete(Subject("numpy"), name, payoff)
+    return entries
 
 
-def main(backend: str | None, data: Path | None, out: Path) -> int:
-    backends, real = [resolve(backend).name] if backend else installed_backends(), real_matrices(data)
-    verdicts = []
-    for subject in map(Subject, backends):
-        found = [check(subject) for check in mechanism.CHECKS] + [paper.bounded_orbits(subject, [*real.values()])]
-        verdicts += [
-            (subject.backend, verdict)
-            for verdict in (*found, paper.fast_average(subject), paper.any_step_size(subject))
-        ]
-    # The rivals run on NumPy, so the contest does too.
-    subject, games = Subject("numpy"), contest.GAMES | {name: lambda _, A=A: A for name, A in real.items()}
-    entries = [entry for name, payoff in games.items() for entry in contest.compete(subject, name, payoff)]
+def _table(verdicts: Sequence[tuple[str, Verdict]]) -> list[list[str]]:
+    """A row for each pair of a backend and a verdict, in the order of the claims."""
+    rows = [["", "claim", "backend", "expected", "measured", "verdict"]]
+    for backend, verdict in sorted(verdicts, key=lambda pair: pair[1].id):
+        word = "holds" if verdict.holds else "FAILS"
+        rows.append([verdict.id, verdict.claim, backend, verdict.expected, verdict.measured, word])
+    return rows
+
+
+def main(backends: Sequence[str], data: Path | None, out: Path) -> int:
+    """Write ``claims.json``, and ``report.md`` with its two pictures. The status is 1 if a claim fails."""
+    real = games.real_matrices(data)
+    verdicts = [(backend, verdict) for backend in backends for verdict in _check(Subject(backend), real)]
+    entries = _hold_contest(real)
     verdicts.append(("numpy", contest.verdict(entries)))
-    rows = [["", "claim", "backend", "expected", "measured", "verdict"]] + [
-        [verdict.id, verdict.claim, name, verdict.expected, verdict.measured, "holds" if verdict.holds else "FAILS"]
-        for name, verdict in sorted(verdicts, key=lambda pair: pair[1].id)
+
+    claims = _table(verdicts)
+    costs = contest.table(entries)
+    hardware = describe(backends[-1])
+    report = [
+        "# Validation",
+        hardware,
+        markdown(claims),
+        "![](mechanism.png)",
+        _CAPTION,
+        markdown(costs),
+        "![](convergence.png)",
     ]
-    caption = "What midpoint, optimistic and alternating descent spend to reach a residual (– is never):"
-    print(plain(rows), caption, plain(contest.table(entries)), sep="\n\n")
-    header = {"hardware": describe(backends[-1]), "versions": versions()}
-    storage.save(out / "claims.json", header | {"claims": rows, "contest": contest.table(entries)})
+    # The files come first, so that nothing that goes wrong with the terminal can lose them.
+    result = {"hardware": hardware, "versions": versions(), "claims": claims, "contest": costs}
+    storage.save(out / "claims.json", result)
+    storage.write_text(out / "report.md", "\n\n".join(report) + "\n")
     plots.mechanism(Subject(backends[0]), out / "mechanism.png")
     plots.convergence(entries, out / "convergence.png")
-    parts = [
-        "# Validation",
-        header["hardware"],
-        markdown(rows),
-        "![](mechanism.png)",
-        caption,
-        markdown(contest.table(entries)),
-    ]
-    (out / "report.md").write_text("\n\n".join(map(str, [*parts, "![](convergence.png)\n"])), "utf-8")
-    print(f"\nThe report with its plots is {out / 'report.md'}.")
+
+    print(plain(claims), _CAPTION, plain(costs), f"The report with its plots is {out / 'report.md'}.", sep="\n\n")
     return 0 if all(verdict.holds for _, verdict in verdicts) else 1

@@ -1,184 +1,205 @@
-"""P4: the midpoint's average against optimistic and alternating descent, each tuned on another game.
+"""P4: the midpoint against optimistic and alternating descent, each tuned on another game of the same kind.
 
-A product is one with A and one with Aᵀ. The rivals are bare loops, which spares them an optimiser's checks,
-and each counts the better of its last iterate and its average.
+A contest is one game and one target for the residual ‖F‖/‖c‖. A method counts the better of its last iterate and
+its average, and the one that reaches the target at the least cost is ahead.
 """
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import product
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-import scipy.sparse as sp
 
-from refimpl import ConvergenceError, Game
+from refimpl import Game
 from refimpl._core.arrays import norm
-from refimpl.testing.games import bilinear_game, orthogonal
+from validation.claims import entrants
+from validation.claims.entrants import MOST_PRODUCTS, Iterates, Method
+from validation.claims.games import Payoff, planted
+from validation.claims.subject import Subject, Verdict
 
-from .paper import planted
-from .subject import Subject, Verdict
-
-MOST_PRODUCTS = 4000
-COSTS = ("steps", "products", "seconds")
+Cost: TypeAlias = Literal["steps", "products", "seconds"]
+COSTS: tuple[Cost, ...] = ("steps", "products", "seconds")
 TARGETS = (1e-2, 1e-6)
+RIVALS = ("optimistic", "alternating")
 
-Iterates = Iterator[tuple[np.ndarray, np.ndarray, float]]
-"""After each step: the state, the point to average, and the products spent on it."""
+LOOK_SPACING = 1.05
+"""The residual is looked at whenever the steps have grown by this factor. A look costs more than a rival's step."""
 
-
-def _halves(game: Game) -> tuple[Any, Any, np.ndarray, np.ndarray, int]:
-    A, p = game.matrix, game.matrix.shape[0]
-    return A, A.T.tocsr() if sp.issparse(A) else A.T, game.c[:p], -game.c[p:], p
-
-
-def optimistic(game: Game, eta: float) -> Iterates:
-    (A, At, a, b, p), x, previous = _halves(game), np.zeros(game.n), game.c
-    while True:
-        F = np.concatenate([A @ x[p:] + a, -b - At @ x[:p]])
-        x, previous = x - eta * (2 * F - previous), F
-        yield x, x, 1
+DIVERGED_RESIDUAL = 1e6
+DIVERGED_NORM = 1e100
+"""A run ends at either. The second stops it before the residual can overflow."""
 
 
-def alternating(game: Game, eta: float) -> Iterates:
-    (A, At, a, b, p), x = _halves(game), np.zeros(game.n)
-    while True:
-        x[:p] -= eta * (A @ x[p:] + a)
-        x[p:] += eta * (At @ x[:p] + b)
-        yield x, x, 1
+class Look(NamedTuple):
+    """What a run had spent when it had this residual."""
+
+    steps: float
+    products: float
+    seconds: float
+    residual: float
 
 
-def midpoint(subject: Subject, options: dict[str, Any], game: Game, eta: float) -> Iterates:
-    stepper, x = subject.stepper(game, eta, **options), np.zeros(game.n)
-    with suppress(ConvergenceError):
-        for _ in range(100):
-            result = stepper(x)
-            x = result.x
-            yield x, result.midpoint, result.operator_calls if options else math.inf
+class Outcome(NamedTuple):
+    """Outcomes compare as tuples, and the lesser is ahead. So the residual only decides if neither got there."""
+
+    spent: float
+    """The cost of reaching the target, or inf."""
+    residual: float
+    """The least residual of the run, counted no lower than the target."""
 
 
-def curve(iterates: Iterates, game: Game) -> np.ndarray:
-    """Rows of steps, products, seconds and the relative residual. Looking at it is off the clock."""
-    rows, total, products, seconds, look = [], np.zeros(game.n), 0.0, 0.0, 1.0
+class Setting(NamedTuple):
+    method: Method
+    eta_norm: float
+    """η‖A‖."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One method's result on one game, at the setting that tuning found best for this cost and target."""
+
+    game: str
+    target: float
+    cost: Cost
+    method: str
+    eta_norm: float
+    outcome: Outcome
+    curve: list[Look]
+
+
+def follow(iterates: Iterates, game: Game) -> list[Look]:
+    """Follow a run until it reaches every target, diverges or has spent its budget. Looking is off the clock."""
+    curve = []
+    total = np.zeros(game.n)
+    products = 0.0
+    seconds = 0.0
+    next_look = 1.0
     start = time.perf_counter()
     for steps, (x, point, spent) in enumerate(iterates, 1):
         total += point
         products += spent
         if MOST_PRODUCTS < products < math.inf:
             break
-        if steps >= look or products == MOST_PRODUCTS:
-            seconds += time.perf_counter() - start
-            if not norm(x) < 1e100:
-                break
-            residual = min(norm(game.field(x)), norm(game.field(total / steps))) / norm(game.c)
-            rows.append((steps, products, seconds, residual))
-            if not TARGETS[-1] < residual < 1e6:
-                break
-            look, start = 1.05 * steps, time.perf_counter()
-    return np.array(rows).reshape(-1, 4)
+        if steps < next_look and products != MOST_PRODUCTS:
+            continue
+        seconds += time.perf_counter() - start
+        if not norm(x) < DIVERGED_NORM:
+            break
+        residual = min(norm(game.field(x)), norm(game.field(total / steps))) / norm(game.c)
+        curve.append(Look(steps, products, seconds, residual))
+        if not min(TARGETS) < residual < DIVERGED_RESIDUAL:
+            break
+        next_look = LOOK_SPACING * steps
+        start = time.perf_counter()
+    return curve
 
 
-def _cost(rows: np.ndarray, cost: int, target: float) -> tuple[float, float]:
-    """The cost of reaching the target, and to break a tie among those who do not, the least residual."""
-    rows = rows[rows[:, cost] < math.inf]
-    return rows[rows[:, 3] <= target, cost].min(initial=math.inf), max(rows[:, 3].min(initial=1), target)
+def _run(setting: Setting, game: Game) -> list[Look]:
+    eta = setting.eta_norm / game.norm_estimate
+    with np.errstate(all="ignore"):  # Some settings are meant to diverge.
+        return follow(setting.method(game, eta), game)
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One method's result on one game, at the step size that was best for this cost and target."""
+def _outcome(curve: list[Look], cost: Cost, target: float) -> Outcome:
+    spent = math.inf
+    residual = 1.0  # That of the start, x = 0.
+    for look in curve:
+        so_far = getattr(look, cost)
+        if so_far == math.inf:
+            continue
+        residual = min(residual, look.residual)
+        if look.residual <= target:
+            spent = min(spent, so_far)
+    return Outcome(spent, max(residual, target))
 
-    game: str
-    target: float
-    cost: str
-    method: str
-    stiffness: float
-    spent: float
-    residual: float
-    curve: np.ndarray
 
-
-def compete(subject: Subject, name: str, payoff: Callable[[np.random.Generator], Any]) -> Iterator[Entry]:
-    tuning, final = (planted(payoff(rng), rng)[0] for rng in map(np.random.default_rng, (1, 0)))
-    large = 10.0 ** np.arange(1, 10)
-    # The ladders of η‖A‖ run past the edge of stability: 1/√3 for optimistic descent, and 2 for alternating.
-    entrants: dict[str, list[Any]] = {
-        "midpoint": [(partial(midpoint, subject, {}), stiffness) for stiffness in large[2:]]
-        + [
-            (
-                partial(midpoint, subject, {"solver": "minres", "rtol": target / 2, "max_calls": MOST_PRODUCTS}),
-                stiffness,
-            )
-            for target in TARGETS
-            for stiffness in (1 / target, 3 / target, 10 / target)
-        ],
-        "optimistic": [(optimistic, stiffness) for stiffness in (0.2, 0.35, 0.45, 0.5, 0.55, 0.65)],
-        "alternating": [(alternating, stiffness) for stiffness in (0.5, 1, 1.4, 1.7, 1.9, 2.1)],
+def _settings(subject: Subject) -> dict[str, list[Setting]]:
+    """What tuning may choose from, for each method."""
+    midpoint = [Setting(partial(entrants.default_midpoint, subject), 10.0**power) for power in range(3, 10)]
+    for target in TARGETS:
+        # By P2, one step leaves a residual of about 1/(η‖A‖). The solve may use up half of the target.
+        method = partial(entrants.matrix_free_midpoint, subject, target / 2)
+        midpoint += [Setting(method, factor / target) for factor in (1, 3, 10)]
+    # The rivals' lists run past the edge of stability: η‖A‖ = 1/√3 for optimistic descent, and 2 for alternating.
+    return {
+        "midpoint": midpoint,
+        "optimistic": [Setting(entrants.optimistic, eta_norm) for eta_norm in (0.2, 0.35, 0.45, 0.5, 0.55, 0.65)],
+        "alternating": [Setting(entrants.alternating, eta_norm) for eta_norm in (0.5, 1, 1.4, 1.7, 1.9, 2.1)],
     }
 
-    def run(game: Game, method: Callable[[Game, float], Iterates], stiffness: float) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return curve(method(game, stiffness / game.norm_estimate), game)
 
-    for method, settings in entrants.items():
-        trials, finals = [run(tuning, *setting) for setting in settings], {}
-        for target in TARGETS:
-            for cost, label in enumerate(COSTS):
-                best = min(range(len(settings)), key=[_cost(rows, cost, target) for rows in trials].__getitem__)
-                if best not in finals:
-                    finals[best] = run(final, *settings[best])
-                yield Entry(
-                    name, target, label, method, settings[best][1], *_cost(finals[best], cost, target), finals[best]
-                )
+def _draw(payoff: Payoff, seed: int) -> Game:
+    rng = np.random.default_rng(seed)
+    return planted(payoff(rng), rng).game
 
 
-def _conditioned(condition: float, rng: np.random.Generator) -> Any:
-    return bilinear_game(np.geomspace(1, 1 / condition, 100), orthogonal(100, rng), orthogonal(100, rng)).A
+def compete(subject: Subject, name: str, payoff: Payoff) -> Iterator[Entry]:
+    """An entry for each method, target and cost, on one kind of game."""
+    tuning_game = _draw(payoff, seed=1)
+    final_game = _draw(payoff, seed=0)
+    for method, settings in _settings(subject).items():
+        trials = [_run(setting, tuning_game) for setting in settings]
+        finals: dict[Setting, list[Look]] = {}
+        for target, cost in product(TARGETS, COSTS):
+            outcomes = [_outcome(curve, cost, target) for curve in trials]
+            best = settings[outcomes.index(min(outcomes))]
+            if best not in finals:
+                finals[best] = _run(best, final_game)
+            curve = finals[best]
+            yield Entry(name, target, cost, method, best.eta_norm, _outcome(curve, cost, target), curve)
 
 
-def _sparse(rng: np.random.Generator) -> Any:
-    return (2 * sp.eye_array(5000) + sp.random_array((5000, 5000), density=6e-4, rng=rng) / 2).tocsr()
+def _contests(entries: Sequence[Entry]) -> list[tuple[str, float]]:
+    """The pairs of a game and a target, in order."""
+    return list(dict.fromkeys((entry.game, entry.target) for entry in entries))
 
 
-GAMES: dict[str, Callable[[np.random.Generator], Any]] = {
-    "dense, condition 2": partial(_conditioned, 2),
-    "dense, condition 30": partial(_conditioned, 30),
-    "dense, condition 1e4": partial(_conditioned, 1e4),
-    "sparse, 10,000 unknowns": _sparse,
-}
+def _outcomes(entries: Sequence[Entry], contest: tuple[str, float], cost: Cost) -> dict[str, Outcome]:
+    """Each method's outcome in one contest."""
+    return {
+        entry.method: entry.outcome for entry in entries if (entry.game, entry.target) == contest and entry.cost == cost
+    }
 
 
-def wins(entries: list[Entry], cost: str) -> list[bool]:
-    """For each game and target, whether the midpoint is ahead of both rivals."""
-    results = {(e.game, e.target, e.method): (e.spent, e.residual) for e in entries if e.cost == cost}
-    return [
-        ours < min(results[game, target, "optimistic"], results[game, target, "alternating"])
-        for (game, target, method), ours in results.items()
-        if method == "midpoint"
-    ]
+def wins(entries: Sequence[Entry], cost: Cost) -> list[bool]:
+    """For each contest, whether the midpoint is ahead of both rivals."""
+    ahead = []
+    for contest in _contests(entries):
+        outcomes = _outcomes(entries, contest, cost)
+        ahead.append(all(outcomes["midpoint"] < outcomes[rival] for rival in RIVALS))
+    return ahead
 
 
-def verdict(entries: list[Entry]) -> Verdict:
+def verdict(entries: Sequence[Entry]) -> Verdict:
     """Only the count of steps decides, since it alone is the paper's measure and the same on every machine."""
-    measured = ", ".join(f"{sum(wins(entries, cost))}/{len(wins(entries, cost))} by {cost}" for cost in COSTS)
-    claim = "It beats optimistic and alternating descent"
-    return Verdict("P4", claim, "fewer steps on every game", f"ahead in {measured}", all(wins(entries, "steps")))
+    contests = len(_contests(entries))
+    tallies = [f"{sum(wins(entries, cost))}/{contests} by {cost}" for cost in COSTS]
+    return Verdict(
+        id="P4",
+        claim="It beats optimistic and alternating descent",
+        expected="fewer steps on every game",
+        measured=f"ahead in {', '.join(tallies)}",
+        holds=all(wins(entries, "steps")),
+    )
 
 
-def table(entries: list[Entry]) -> list[list[str]]:
-    """What each method spent to reach the target. A dash means that it did not, within its budget."""
-    methods = list(dict.fromkeys(entry.method for entry in entries))
-    spent = {(e.game, e.target, e.cost, e.method): "–" if e.spent == math.inf else f"{e.spent:.3g}" for e in entries}
-    rows = [["game", "residual", *(f"{cost}: {' / '.join(method[:3] for method in methods)}" for cost in COSTS)]]
-    for game, target in dict.fromkeys((entry.game, entry.target) for entry in entries):
-        rows.append(
-            [
-                game,
-                f"{target:g}",
-                *(" / ".join(spent[game, target, cost, method] for method in methods) for cost in COSTS),
-            ]
-        )
+def _shown(outcome: Outcome) -> str:
+    return "–" if outcome.spent == math.inf else f"{outcome.spent:.3g}"
+
+
+def table(entries: Sequence[Entry]) -> list[list[str]]:
+    """What each method spent to reach each target. A dash means that it did not get there within its budget."""
+    methods = ("midpoint", *RIVALS)
+    legend = " / ".join(method[:3] for method in methods)
+    rows = [["game", "residual", *(f"{cost}: {legend}" for cost in COSTS)]]
+    for game, target in _contests(entries):
+        row = [game, f"{target:g}"]
+        for cost in COSTS:
+            outcomes = _outcomes(entries, (game, target), cost)
+            row.append(" / ".join(_shown(outcomes[method]) for method in methods))
+        rows.append(row)
     return rows

@@ -1,16 +1,24 @@
-"""Training experiments: tuned methods against each other at equal wall-clock."""
+"""Training experiments: tuned methods against each other, each with the same time.
 
-from collections.abc import Callable
+``heads``, ``rnn``, ``mixture`` and ``gan`` state the experiments, in the terms of ``task``. To see how one is carried
+out, read ``sweep`` for the protocol, ``tuning`` for the search, and ``runs`` for a single run.
+"""
+
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .task import Task
+    from validation.experiments.task import Task
+
+EXPERIMENTS = {
+    "heads": "linear heads on frozen features of MNIST, and policy evaluation",
+    "rnn": "forecasting with a small RNN",
+    "mixture": "a GAN on a ring of Gaussians",
+    "gan": "a GAN on MNIST",
+}
+"""Each name is a command, and a module of this package."""
 
 
-def _tasks(name: str) -> Callable[[], dict[str, "Task"]]:
-    return lambda: import_module(f"{__name__}.{name}").TASKS
-
-
-EXPERIMENTS = {name: _tasks(name) for name in ("heads", "rnn", "mixture", "gan")}
-"""Each experiment's tasks. The first is the one that its target refers to."""
+def tasks_of(experiment: str) -> dict[str, "Task"]:
+    """An experiment's tasks, by name. The first is its main one."""
+    return import_module(f"{__name__}.{experiment}").TASKS

@@ -1,58 +1,91 @@
-"""An MLP GAN on MNIST, judged by the Fréchet distance in a small classifier's features."""
+"""A GAN of two perceptrons on MNIST, judged by the Fréchet distance in a small classifier's features."""
 
 import base64
 import zlib
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from refimpl._core.arrays import Array, to_host
 from refimpl.backend import Backend
+from validation.experiments import mnist
+from validation.experiments.adversarial import BATCH, SAMPLES, Adversarial, methods
+from validation.experiments.classifier import softmax, trained_classifier
+from validation.experiments.frechet import Gaussian, frechet
+from validation.experiments.streams import epochs
+from validation.experiments.task import Budget, Context, Figures, Ladder, Task
 
-from . import mnist
-from .adversarial import BATCH, Adversarial, methods
-from .statistics import Gaussian, frechet
-from .task import Context, Ladder, Task, epochs
+GENERATOR = (32, 256, 256, mnist.PIXELS)
+DISCRIMINATOR = (mnist.PIXELS, 256, 256, 1)
 
-SAMPLES, SHOWN = 10_000, 40
+SURE = 0.9
+COVERING_SHARE = 0.02
+"""A class is covered if the classifier is that sure of it on this share of the samples, a fifth of its due."""
+
+PICTURE_DIGITS = 40
+PICTURE_BLACK = 15
+"""A result file keeps so many digits of a run, in sixteen levels of grey so that they compress well."""
 
 
-@cache
-def _judge(data: Path | None, quick: bool, backend: Backend) -> tuple[Array, mnist.Classifier, list[Gaussian], float]:
-    """The training images, the classifier, the validation and test digits' Gaussians, and real digits' score."""
-    classifier, (train, *held_out) = mnist.classifier(data, 0, quick).on(backend), mnist.load(data)
-    images = backend.asarray(train.images)
-    references = [Gaussian.fit(classifier(backend.asarray(digits.images))[0]) for digits in held_out]
-    return images, classifier, references, frechet(Gaussian.fit(classifier(images[:SAMPLES])[0]), references[1])
+class _Judge:
+    """The classifier, and the Gaussians of real digits in its features."""
+
+    def __init__(self, data: Path | None, quick: bool, backend: Backend) -> None:
+        digits = mnist.load(data)
+        self.classifier = trained_classifier(data, 0, quick).on(backend)
+        self.training_images = backend.asarray(digits.train.images)
+        self.validation = self._gaussian(backend.asarray(digits.validation.images))
+        self.test = self._gaussian(backend.asarray(digits.test.images))
+        # What a perfect generator would score.
+        self.real_score = frechet(self._gaussian(self.training_images[:SAMPLES]), self.test)
+
+    def _gaussian(self, images: Array) -> Gaussian:
+        return Gaussian.fit(self.classifier(images).features)
+
+
+_judge = cache(_Judge)
+"""One serves all the runs of a process."""
+
+
+def _covered_classes(logits: Array) -> int:
+    sure = softmax(logits).max(axis=1) > SURE
+    counts = np.bincount(logits.argmax(axis=1)[sure], minlength=mnist.CLASSES)
+    return int((counts >= COVERING_SHARE * len(logits)).sum())
+
+
+def pack(images: Array) -> str:
+    """Digits with pixels between 0 and 1, as a short text."""
+    levels = (images * PICTURE_BLACK).round().astype(np.uint8)
+    return base64.b64encode(zlib.compress(levels.tobytes(), level=9)).decode()
+
+
+def unpack(picture: str) -> Array:
+    """The digits of a packed picture, as an array (digits, 28, 28) of levels of grey."""
+    levels = zlib.decompress(base64.b64decode(picture))
+    return np.frombuffer(levels, np.uint8).reshape(-1, mnist.SIDE, mnist.SIDE)
 
 
 class DigitGAN(Adversarial):
     def __init__(self, context: Context) -> None:
-        super().__init__(context, SAMPLES, (32, 256, 256, 784), (784, 256, 256, 1), squash=True)
-        images, self.classifier, self.references, self.real_score = _judge(context.data, context.quick, self.backend)
+        super().__init__(context, GENERATOR, DISCRIMINATOR, squash=True)
+        self.judge = _judge(context.data, context.quick, self.backend)
+        images = self.judge.training_images
         self.real = (images[rows] for rows in epochs(context.seeds, len(images), BATCH, self.backend))
 
-    def figures(self, samples: Array, final: bool) -> dict[str, Any]:
-        """A class counts as covered if 2% of the samples belong to it with a probability of 0.9."""
-        features, logits = self.classifier(samples)
-        logits = to_host(logits)
-        sure = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1) > 0.9
-        modes = (np.bincount(logits.argmax(axis=1)[sure], minlength=10) >= 0.02 * len(logits)).sum()
-        score = frechet(Gaussian.fit(features), self.references[final]) if np.isfinite(logits).all() else np.nan
-        if not final:
-            return {"score": score, "modes": modes}
-        pixels = (to_host(samples[:SHOWN]) * 15).round().astype(np.uint8)
-        picture = base64.b64encode(zlib.compress(pixels.tobytes(), 9)).decode()
-        return {"score": score, "modes": modes, "real_score": self.real_score, "picture": picture}
+    def figures(self, samples: Array, final: bool) -> Figures:
+        output = self.judge.classifier(samples)
+        logits = to_host(output.logits)
+        reference = self.judge.test if final else self.judge.validation
+        score = frechet(Gaussian.fit(output.features), reference) if np.isfinite(logits).all() else np.nan
+        figures: Figures = {"score": score, "modes": _covered_classes(logits)}
+        if final:
+            figures["real_score"] = self.judge.real_score
+            figures["picture"] = pack(to_host(samples[:PICTURE_DIGITS]))
+        return figures
 
 
-def unpack(picture: str) -> np.ndarray:
-    """The digits of a stored picture, (SHOWN, 28, 28), in sixteen levels of grey."""
-    return np.frombuffer(zlib.decompress(base64.b64decode(picture)), np.uint8).reshape(-1, 28, 28)
-
-
+# A ladder is only where the search starts. Tuning extends it until the best rung has a neighbour on each side.
 _METHODS = methods(
     plain=Ladder(0.018, 1.8, 8),
     adaptive=Ladder(1.5e-3, 1.55, 4),
@@ -62,12 +95,12 @@ _METHODS = methods(
 )
 TASKS = {
     "mnist": Task(
-        "GAN on MNIST",
-        "Fréchet distance",
-        DigitGAN,
-        _METHODS,
-        seconds=120,
-        gpu_seconds=24,
+        title="GAN on MNIST",
+        figure="Fréchet distance",
+        problem=DigitGAN,
+        methods=_METHODS,
+        budget=Budget(seconds=120),
+        gpu_budget=Budget(seconds=24),  # On an H100, Adam then takes about as many steps as it does on one core.
         checkpoints=10,
         tuning_seeds=1,
         needs=mnist.locate,

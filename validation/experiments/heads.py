@@ -1,7 +1,7 @@
-"""Linear heads on frozen features: moment matching on MNIST, and policy evaluation.
+"""Linear heads on frozen features: moment matching on MNIST, and policy evaluation. Both are bilinear games.
 
-Every method may choose, in tuning, between the fresh minibatch alone and the pool of all seen so far.
-The ``_fresh`` tasks forbid the pool.
+Every method may choose, in tuning, between the fresh minibatch alone and the pool of all that it has seen.
+The task ``mnist_fresh`` forbids the pool.
 """
 
 from collections.abc import Sequence
@@ -12,101 +12,143 @@ from typing import Any
 
 import numpy as np
 
-from numerics.heads import Heads, Pool
+from numerics.heads import Heads, HeadsBatch, Pool
 from numerics.mlp import MLP
 from refimpl import solve
 from refimpl._core.arrays import Array, norm, row_norms, to_host
 from refimpl.backend import NUMPY
-
-from . import mnist
-from .task import Context, Grid, Ladder, Method, Task, epochs
+from validation.experiments import mnist
+from validation.experiments.classifier import trained_classifier
+from validation.experiments.streams import epochs
+from validation.experiments.task import Budget, Context, Figures, Grid, Ladder, Method, Task
 
 BATCH = 250
-STATES, DISCOUNT, TRANSITIONS = 32, 0.9, 25_000
+"""It divides the 25,000 examples of either task, so that one pass puts each of them in the pool."""
+
+# The walk of the policy evaluation.
+STATES = 32
+MOVES = [-1, 0, 1, 2]
+CHANCES = [0.2, 0.2, 0.4, 0.2]
+DISCOUNT = 0.9
+TRANSITIONS = 25_000
 
 
-def _standardized(features: np.ndarray) -> np.ndarray:
+def _standardized(features: Array) -> Array:
     """Centred and scaled, with a constant. This is the conditioning that anyone would give a baseline."""
     features = features.astype(float)
-    return np.column_stack([(features - features.mean(axis=0)) / features.std(axis=0), np.ones(len(features))])
+    scaled = (features - features.mean(axis=0)) / features.std(axis=0)
+    return np.column_stack([scaled, np.ones(len(features))])
 
 
 class _HeadsProblem:
+    """The score is the residual of the game on all the data, so there is no separate test."""
+
     def __init__(self, context: Context, model: Heads) -> None:
-        self.model, self.first, self.count = model, model.first, len(context.seeds)
+        self.model = model
+        self.seeds = context.seeds
+        self.first = model.first
         self.game = model.game()
-        self.reach = norm(solve(self.game).x)
-        self.order = epochs(context.seeds, len(model.y), min(BATCH, len(model.y)), context.backend)
-        self.pool, self.seeds = Pool(model) if context.setting["pooled"] else None, context.seeds
+        self.solution_norm = norm(solve(self.game).x)
+        self.examples = len(model.y)
+        self.batch_size = min(BATCH, self.examples)
+        self.order = epochs(context.seeds, self.examples, self.batch_size, context.backend)
+        self.pool = Pool(model) if context.setting["pooled"] else None
         self.coupled = context.setting.get("coupling", False)
 
     def start(self) -> Array:
-        rows = [np.random.default_rng(seed).standard_normal(self.model.size) / self.model.size for seed in self.seeds]
+        size = self.model.size
+        rows = [np.random.default_rng(seed).standard_normal(size) / size for seed in self.seeds]
         return self.model.backend.asarray(np.stack(rows))
 
-    def minibatch(self) -> dict[str, Any]:
+    def _next_game(self) -> HeadsBatch | Pool:
         if self.pool is None:
-            source: Any = self.model.on(next(self.order))
-        else:
-            # After one pass the pool holds every example once, and more would not change it.
-            unseen = len(self.model.y) - self.pool.count >= min(BATCH, len(self.model.y))
-            source = self.pool.add(self.model.on(next(self.order))) if unseen else self.pool
-        return {"field": source.field} | ({"cross": source.cross} if self.coupled else {})
+            return self.model.on(next(self.order))
+        # After one pass the pool holds every example once, and more would not change it.
+        if self.pool.count + self.batch_size <= self.examples:
+            self.pool.add(self.model.on(next(self.order)))
+        return self.pool
 
-    def score(self, x: Array) -> np.ndarray:
+    def minibatch(self) -> dict[str, Any]:
+        game = self._next_game()
+        if self.coupled:
+            return {"field": game.field, "cross": game.cross}
+        # Forming A costs more than the field does, and the rivals have no use for it.
+        return {"field": game.field}
+
+    def score(self, x: Array) -> Array:
         return row_norms(self.game.field(x)) / norm(self.game.c)
 
-    def track(self, x: Array, average: Array, recent: Sequence[Array]) -> dict[str, np.ndarray]:
+    def track(self, x: Array, average: Array, recent: Sequence[Array]) -> Figures:
         return {}
 
-    def test(self, x: Array) -> dict[str, Any]:
+    def test(self, x: Array) -> Figures:
         return {"score": self.score(x)}
 
 
 @cache
-def _digit_features(data: Path | None, tuning: bool, quick: bool) -> tuple[np.ndarray, ...]:
-    """The last hidden layers of two classifiers, and the digit's value. Each stage has half of the digits."""
-    digits = mnist.load(data)[0].part(slice(int(tuning), None, 2))
-    networks = (mnist.classifier(data, seed, quick) for seed in (1, 2))
-    return *(_standardized(network(digits.images)[0]) for network in networks), digits.labels.astype(float)
+def _digit_features(data: Path | None, tuning: bool, quick: bool) -> tuple[Array, Array, Array]:
+    """φ and ψ, the last hidden layers of two classifiers, and y, the digit's value."""
+    # Tuning has the digits at odd places, and the final runs have the others.
+    digits = mnist.load(data).train.part(slice(int(tuning), None, 2))
+    phi = trained_classifier(data, 1, quick)(digits.images).features
+    psi = trained_classifier(data, 2, quick)(digits.images).features
+    return _standardized(phi), _standardized(psi), digits.labels.astype(float)
 
 
 def moment_matching(context: Context) -> _HeadsProblem:
-    features = _digit_features(context.data, context.tuning, context.quick)
-    return _HeadsProblem(context, Heads(*features, backend=context.backend))
+    """The first head predicts y from φ. The second seeks a feature of ψ that correlates with its error."""
+    phi, psi, y = _digit_features(context.data, context.tuning, context.quick)
+    return _HeadsProblem(context, Heads(phi, psi, y, backend=context.backend))
+
+
+def _random_features(codes: Array, rng: np.random.Generator) -> Array:
+    """From an untrained network. With the constant there is one for each state, so they can hold any values."""
+    network = MLP((codes.shape[-1], 64, 64, STATES - 1), NUMPY)
+    _, outputs = network.forward(network.initial(rng)[None], codes[None])
+    return _standardized(outputs[0])
 
 
 class PolicyEvaluation(_HeadsProblem):
-    """A walk on a ring that drifts forward. Its values solve (I − γP)V = r, and the features can hold them."""
+    """Learn the discounted rewards V of a walk on a ring, from sampled moves. The true V solves (I − γP)V = r."""
 
     def __init__(self, context: Context) -> None:
-        rng, moves, chances = np.random.default_rng(0), [-1, 0, 1, 2], [0.2, 0.2, 0.4, 0.2]
-        codes, rewards = rng.standard_normal((1, STATES, 8)), rng.standard_normal(STATES)
-        P = sum(chance * np.roll(np.eye(STATES), move, axis=1) for move, chance in zip(moves, chances, strict=True))
-        self.values = np.linalg.solve(np.eye(STATES) - DISCOUNT * P, rewards)
-        network = MLP((8, 64, 64, STATES - 1), NUMPY)
-        self.phi, psi = (_standardized(network.forward(network.initial(rng)[None], codes)[1][0]) for _ in range(2))
-        # Tuning sees the same walk and features, but other transitions.
-        rng = np.random.default_rng(1 + context.tuning)
-        now = rng.integers(STATES, size=TRANSITIONS)
-        then = (now + rng.choice(moves, TRANSITIONS, p=chances)) % STATES
-        arrays = (self.phi[now], self.phi[then], psi[now], rewards[now])
-        super().__init__(context, Heads.policy_evaluation(*arrays, DISCOUNT, backend=context.backend))
+        rng = np.random.default_rng(0)
+        codes = rng.standard_normal((STATES, 8))
+        rewards = rng.standard_normal(STATES)
+        self.phi = _random_features(codes, rng)
+        psi = _random_features(codes, rng)
 
-    def test(self, x: Array) -> dict[str, Any]:
-        error = to_host(x)[:, : self.first] @ self.phi.T - self.values
-        return super().test(x) | {"value_error": row_norms(error) / norm(self.values)}
+        P = np.zeros((STATES, STATES))
+        for move, chance in zip(MOVES, CHANCES, strict=True):
+            P += chance * np.roll(np.eye(STATES), move, axis=1)
+        self.values = np.linalg.solve(np.eye(STATES) - DISCOUNT * P, rewards)
+
+        # Tuning sees the same walk and features, but other transitions.
+        rng = np.random.default_rng(2 if context.tuning else 1)
+        state = rng.integers(STATES, size=TRANSITIONS)
+        next_state = (state + rng.choice(MOVES, TRANSITIONS, p=CHANCES)) % STATES
+        model = Heads.policy_evaluation(
+            self.phi[state], self.phi[next_state], psi[state], rewards[state], DISCOUNT, backend=context.backend
+        )
+        super().__init__(context, model)
+
+    def test(self, x: Array) -> Figures:
+        u = to_host(x)[:, : self.first]
+        errors = u @ self.phi.T - self.values
+        return super().test(x) | {"value_error": row_norms(errors) / norm(self.values)}
 
 
 def _methods(pooled: tuple[bool, ...]) -> dict[str, Method]:
-    plain: Grid = {"eta": Ladder(1e-3, 3, 6), "pooled": pooled}
-    adaptive: Grid = {"eta": Ladder(1e-4, 3, 6), "pooled": pooled}
-    exact = {"coupling": True, "restart": True}
-    large: Grid = {"eta": Ladder(0.1, 10, 9), "pooled": pooled}
+    def grid(etas: Ladder) -> Grid:
+        return {"eta": etas, "pooled": pooled}
+
+    plain = grid(Ladder(1e-3, 3, 6))
+    adaptive = grid(Ladder(1e-4, 3, 6))
     return {
-        "midpoint": Method("midpoint", large, exact),
+        "midpoint": Method("midpoint", grid(Ladder(0.1, 10, 9)), {"coupling": True, "restart": True}),
         "midpoint_no_restart": Method("midpoint", fixed={"restart": False}, like="midpoint"),
-        "gda": Method("gda", plain | {"eta": Ladder(1e-6, 4, 6)}),
+        # Descent-ascent spirals out on a bilinear game, so its ladder starts lower.
+        "gda": Method("gda", grid(Ladder(1e-6, 4, 6))),
         "alternating": Method("alternating", plain),
         "extragradient": Method("extragradient", plain),
         "optimistic": Method("optimistic", plain),
@@ -115,12 +157,24 @@ def _methods(pooled: tuple[bool, ...]) -> dict[str, Method]:
     }
 
 
-_FIGURE = "game residual on all the data, ‖F(x)‖/‖c‖"
 _MNIST = Task(
-    "Moment matching on MNIST", _FIGURE, moment_matching, _methods((False, True)), 2, tuning_seeds=1, needs=mnist.locate
+    title="Moment matching on MNIST",
+    figure="game residual on all the data, ‖F(x)‖/‖c‖",
+    problem=moment_matching,
+    methods=_methods(pooled=(False, True)),
+    budget=Budget(seconds=2),
+    tuning_seeds=1,
+    needs=mnist.locate,
 )
 TASKS = {
     "mnist": _MNIST,
-    "mnist_fresh": replace(_MNIST, title="The same, from fresh minibatches only", methods=_methods((False,))),
-    "policy": Task("Policy evaluation", _FIGURE, PolicyEvaluation, _methods((False, True)), 1, tuning_seeds=1),
+    "mnist_fresh": replace(_MNIST, title="The same, from fresh minibatches only", methods=_methods(pooled=(False,))),
+    "policy": Task(
+        title="Policy evaluation",
+        figure=_MNIST.figure,
+        problem=PolicyEvaluation,
+        methods=_MNIST.methods,
+        budget=Budget(seconds=1),
+        tuning_seeds=1,
+    ),
 }

@@ -1,38 +1,54 @@
-"""A GAN on eight Gaussians in a ring."""
-
-from typing import Any
+"""A GAN on eight Gaussians in a ring. Each Gaussian is a mode, and its due is an eighth of the samples."""
 
 import numpy as np
 
 from refimpl._core.arrays import Array, to_host
+from validation.experiments.adversarial import BATCH, Adversarial, methods
+from validation.experiments.streams import draws
+from validation.experiments.task import Budget, Context, Figures, Ladder, Task
 
-from .adversarial import BATCH, Adversarial, methods
-from .task import Context, Ladder, Task, draws
+GENERATOR = (8, 64, 64, 2)
+DISCRIMINATOR = (2, 64, 64, 1)
 
-MODES, RADIUS, SPREAD = 8, 2.0, 0.05
+MODES = 8
+RADIUS = 2.0
+SPREAD = 0.05
+"""The standard deviation of each Gaussian."""
 _ANGLES = 2 * np.pi * np.arange(MODES) / MODES
 CENTRES = RADIUS * np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+
+DUE = 1 / MODES
+ON_A_MODE = 3 * SPREAD
+"""A sample is on a mode within this distance of its centre, as 99% of the real ones are."""
+COVERING_SHARE = DUE / 4
+"""A mode is covered if this share of the samples is on it."""
+
+PICTURE_POINTS = 300
 
 
 class MixtureGAN(Adversarial):
     def __init__(self, context: Context) -> None:
-        super().__init__(context, 10_000, (8, 64, 64, 2), (2, 64, 64, 1), squash=False)
-        centres = self.backend.asarray(CENTRES.astype(np.float32))
-        # The largest of eight normal numbers picks a mode fairly, and two more spread the point.
-        normals = draws(context.seeds, 1, (BATCH, MODES + 2), self.backend)
-        self.real = (centres[z[..., 2:].argmax(axis=2)] + SPREAD * z[..., :2] for z in normals)
+        super().__init__(context, GENERATOR, DISCRIMINATOR, squash=False)
+        self.centres = self.backend.asarray(CENTRES.astype(np.float32))
+        self.real = map(self._real_points, draws(context.seeds, 1, (BATCH, 2 + MODES), self.backend))
 
-    def figures(self, samples: Array, final: bool) -> dict[str, Any]:
-        """The score is the share of samples that are misplaced: off every mode, or beyond a mode's due.
+    def _real_points(self, normals: Array) -> Array:
+        """Two normal numbers spread a point, and the largest of eight more picks its mode fairly."""
+        modes = normals[..., 2:].argmax(axis=2)
+        return self.centres[modes] + SPREAD * normals[..., :2]
 
-        A sample is on a mode within three standard deviations. A quarter of its due covers a mode.
-        """
+    def figures(self, samples: Array, final: bool) -> Figures:
+        """The score is the share of samples that are misplaced: off every mode, or beyond a mode's due."""
         points = to_host(samples)
-        shares = (np.linalg.norm(points[:, None] - CENTRES, axis=2) < 3 * SPREAD).mean(axis=0)
-        figures = {"score": 1 - np.minimum(shares, 1 / MODES).sum(), "modes": (shares >= 0.25 / MODES).sum()}
-        return figures | ({"picture": points[:300].astype(float).round(2).ravel().tolist()} if final else {})
+        distances = np.linalg.norm(points[:, None] - CENTRES, axis=2)
+        shares = (distances < ON_A_MODE).mean(axis=0)
+        figures = {"score": 1 - np.minimum(shares, DUE).sum(), "modes": (shares >= COVERING_SHARE).sum()}
+        if final:
+            figures["picture"] = points[:PICTURE_POINTS].astype(float).round(2).ravel().tolist()
+        return figures
 
 
+# A ladder is only where the search starts. Tuning extends it until the best rung has a neighbour on each side.
 _METHODS = methods(
     plain=Ladder(0.02, 2, 6),
     adaptive=Ladder(6e-4, 2, 4),
@@ -41,5 +57,12 @@ _METHODS = methods(
     controlled={"tolerance": Ladder(0.13, 1.6, 3), "r1": Ladder(0.01, 2.5, 3)},
 )
 TASKS = {
-    "ring": Task("GAN on a Gaussian mixture", "share of misplaced samples", MixtureGAN, _METHODS, 10, tuning_seeds=1)
+    "ring": Task(
+        title="GAN on a Gaussian mixture",
+        figure="share of misplaced samples",
+        problem=MixtureGAN,
+        methods=_METHODS,
+        budget=Budget(seconds=10),
+        tuning_seeds=1,
+    )
 }

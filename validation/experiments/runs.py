@@ -1,159 +1,102 @@
-"""One training run, under the rules that all methods share."""
+"""One job from start to end: train, score at checkpoints, and test the best of them."""
 
 import math
-import time
-from collections import deque
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from functools import cache
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
-from refimpl import ConvergenceError, Midpoint, NonFiniteError, baselines
 from refimpl._core.arrays import Array, row_norms
-from refimpl.backend import resolve
-from refimpl.optim.optimizer import Optimizer
+from validation.experiments.job import Job
+from validation.experiments.records import Record
+from validation.experiments.task import Budget, Figures
+from validation.experiments.training import Training
+from validation.machine import describe
 
-from ..machine import describe
-from . import EXPERIMENTS
-from .task import Context, Problem, Setting, Task
-
-OPTIMIZERS: dict[str, type[Optimizer]] = {
-    "midpoint": Midpoint,
-    "gda": baselines.DescentAscent,
-    "alternating": baselines.Alternating,
-    "extragradient": baselines.Extragradient,
-    "optimistic": baselines.Optimistic,
-    "adam": baselines.Adam,
-    "extra_adam": baselines.ExtraAdam,
-}
-_MIDPOINT_OPTIONS = ("control", "tolerance", "metric", "decay", "restart", "truncate")
-
-EXPLOSION = 1e4
-"""A run has diverged once its parameters are not finite, or this many times longer than at the start."""
+WARM_UP = Budget(steps=3)
+"""An optimiser's first step differs from the later ones, so it takes more than one to compile every kernel."""
 
 
-@dataclass(frozen=True)
-class Job:
-    """Runs that train together as one stack: a seed and a setting for each."""
+class _Best:
+    """For each problem, the parameters with the lowest validation score so far."""
 
-    experiment: str
-    task: str
-    optimizer: str
-    seeds: tuple[int, ...]
-    settings: tuple[Setting, ...]
-    tuning: bool
-    quick: bool
-    backend: str
-    data: Path | None
+    def __init__(self, training: Training) -> None:
+        self.backend = training.backend
+        self.x = training.x0.copy()
+        self.scores = np.full(len(self.x), np.inf)
 
-    def limits(self, task: Task) -> tuple[float, float, int]:
-        """Seconds, steps and checkpoints."""
-        if self.quick:
-            return math.inf, 4, 2
-        seconds = task.gpu_seconds if self.backend == "cupy" and task.gpu_seconds else task.seconds
-        return seconds, task.steps or math.inf, task.checkpoints
+    def offer(self, x: Array, scores: Array) -> None:
+        better = self.backend.asarray(np.flatnonzero(scores < self.scores))
+        self.x[better] = x[better]
+        self.scores = np.fmin(self.scores, scores)
 
 
-def run(job: Job) -> list[dict[str, Any]]:
-    """A record for each seed. Its ``score`` is None if the run diverged."""
-    with threadpool_limits(1), np.errstate(all="ignore"):
-        task = EXPERIMENTS[job.experiment]()[job.task]
-        # Compilation happens on a copy, before the clock starts.
-        _Training(job, task).train(math.inf, 3, (math.inf, math.inf))
-        return _Training(job, task).records()
+def _checkpoint(training: Training, best: _Best, tuning: bool) -> Figures:
+    """One point of each curve. Both the last iterate and the average are offered as the best."""
+    report = training.optimizer.last
+    average = training.optimizer.average
+    assert report is not None
+    assert average is not None
+    point: Figures = {"parameter_norm": row_norms(training.x), "eta": report.eta, "seconds": training.seconds}
+    candidates = {"last": training.finite(training.x), "average": training.finite(average)}
+    for name, x in candidates.items():
+        point[name] = training.problem.score(x)
+        best.offer(x, point[name])
+    if not tuning:
+        point |= training.problem.track(candidates["last"], candidates["average"], training.recent)
+    return {name: np.where(training.diverged, np.nan, values) for name, values in point.items()}
 
 
-class _Training:
-    def __init__(self, job: Job, task: Task) -> None:
-        self.job, self.task, self.backend = job, task, resolve(job.backend)
-        columns = {name: [setting[name] for setting in job.settings] for name in job.settings[0]}
-        self.setting = {
-            name: values[0] if len(set(values)) == 1 else np.array(values) for name, values in columns.items()
-        }
-        self.problem = task.problem(Context(job.seeds, self.setting, job.tuning, job.quick, self.backend, job.data))
-        self.optimizer = _optimizer(job, self.setting, self.problem)
-        self.x = self.x0 = self.problem.start()
-        self.diverged = np.zeros(len(job.seeds), bool)
-        self.recent: deque[Array] = deque(maxlen=9)
-        self.seconds, self.field_calls, self.operator_calls = 0.0, 0, 0
-
-    def train(self, seconds: float, steps: float, whole: tuple[float, float]) -> None:
-        optimizer, began = self.optimizer, time.perf_counter() - self.seconds
-        cosine = np.asarray(self.setting.get("schedule")) == "cosine"
-        while self.seconds < seconds and optimizer.steps < steps and not self.diverged.all():
-            if cosine.any():
-                done = max(self.seconds / whole[0], optimizer.steps / whole[1])
-                optimizer.eta = self.setting["eta"] * (1 - cosine * 0.999999 * math.sin(math.pi / 2 * done) ** 2)
-            self._step(self.problem.minibatch())
-            # Each step ends by fetching a check of its result, so a GPU is never behind the clock.
-            self.seconds = time.perf_counter() - began
-
-    def _step(self, arguments: dict[str, Any]) -> None:
-        field = given = arguments["field"]
-        if self.diverged.any():
-            # The others go on. A diverged problem rests at its start, with no field.
-            out = self.backend.asarray(np.flatnonzero(self.diverged))
-            self.x = self.x.copy()
-            self.x[out] = self.x0[out]
-
-            def field(x: Array) -> Array:
-                return given(x) * self.backend.column(~self.diverged, x.dtype)
-
-        try:
-            self.x = self.optimizer.step(self.x, **arguments | {"field": field})
-        except (NonFiniteError, ConvergenceError) as error:
-            self.diverged[slice(None) if error.rows is None or self.diverged[error.rows].all() else error.rows] = True
-            if not self.diverged.all():
-                self._step(arguments)
-            return
-        assert self.optimizer.last is not None
-        self.field_calls += self.optimizer.last.field_calls
-        self.operator_calls += self.optimizer.last.operator_calls
-        self.recent.append(self.x)
-
-    def records(self) -> list[dict[str, Any]]:
-        """The checkpoint is the last iterate or the average, whichever ever scores best on validation."""
-        (seconds, steps, checkpoints), problem, count = self.job.limits(self.task), self.problem, len(self.x)
-        best, chosen, curves = np.full(count, np.inf), self.x0.copy(), []
-        for share in np.arange(1, checkpoints + 1) / checkpoints:
-            self.train(share * seconds, share * steps, (seconds, steps))
-            length = row_norms(self.x)
-            self.diverged |= ~(length < EXPLOSION * np.maximum(row_norms(self.x0), problem.reach))
-            if self.diverged.all():
-                break
-            assert self.optimizer.last is not None
-            point = {"parameter_norm": length, "eta": self.optimizer.last.eta, "seconds": self.seconds}
-            average, alive = self.optimizer.average, self.backend.asarray(~self.diverged)[:, None]
-            x, average = (self.backend.xp.where(alive, rows, self.x0) for rows in (self.x, average))
-            for name, candidate in (("last", x), ("average", average)):
-                point[name] = problem.score(candidate)
-                better = self.backend.asarray(np.flatnonzero(point[name] < best))
-                chosen[better], best = candidate[better], np.fmin(best, point[name])
-            point |= {} if self.job.tuning else problem.track(x, average, self.recent)
-            curves.append({name: np.where(self.diverged, np.nan, values) for name, values in point.items()})
-        tested = {"score": best} if self.job.tuning else problem.test(chosen)
-        shared = {"steps": self.optimizer.steps, "field_calls": self.field_calls, "operator_calls": self.operator_calls}
-        return [
-            shared
-            | {"machine": describe(self.job.backend)}
-            | {name: None if self.diverged[i] else _plain(values[i]) for name, values in tested.items()}
-            | {"curves": {name: [_plain(point[name][i]) for point in curves] for name in (curves or [{}])[0]}}
-            for i in range(count)
-        ]
-
-
-def _plain(value: Any) -> Any:
+def _stored(value: float | str | list[float]) -> float | str | list[float] | None:
+    """A figure as JSON holds it: to five digits, or None if it is not finite. A picture stays as it is."""
     if isinstance(value, str | list):
         return value
     return float(f"{value:.5g}") if math.isfinite(value) else None
 
 
-def _optimizer(job: Job, setting: Setting, problem: Problem) -> Optimizer:
-    options = {name: setting[name] for name in _MIDPOINT_OPTIONS if name in setting}
-    if "beta1" in setting:
-        options["betas"] = (setting["beta1"], options.pop("decay", 0.999))
-    if job.optimizer == "alternating":
-        options["first"] = problem.first
-    return OPTIMIZERS[job.optimizer](setting["eta"], average="recent", backend=job.backend, **options)
+def _record(job: Job, training: Training, tested: Figures, points: list[Figures], row: int) -> Record:
+    record: Record = {
+        "steps": training.optimizer.steps,
+        "field_calls": training.field_calls,
+        "operator_calls": training.operator_calls,
+        "machine": describe(job.conditions.backend),
+    }
+    for name, values in tested.items():
+        record[name] = None if training.diverged[row] else _stored(values[row])
+    record["curves"] = {}
+    for point in points:
+        for name, values in point.items():
+            record["curves"].setdefault(name, []).append(_stored(values[row]))
+    return record
+
+
+def _train_and_test(job: Job) -> list[Record]:
+    budget = job.conditions.budget(job.task)
+    checkpoints = job.conditions.checkpoints(job.task)
+    training = Training(job)
+    best = _Best(training)
+    points = []
+    for checkpoint in range(1, checkpoints + 1):
+        training.train(until=budget.part(checkpoint / checkpoints), whole=budget)
+        training.mark_explosions()
+        if training.diverged.all():
+            break
+        points.append(_checkpoint(training, best, job.tuning))
+    # Tuning never sees the test data.
+    tested = {"score": best.scores} if job.tuning else training.problem.test(best.x)
+    return [_record(job, training, tested, points, row) for row in range(len(job.seeds))]
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Those of the BLAS libraries. Finding them takes a search of all that the process has loaded."""
+    return ThreadpoolController()
+
+
+def run(job: Job) -> list[Record]:
+    """A record for each seed, from a run on one thread. Its ``score`` is None if the run diverged."""
+    with _thread_pools().limit(limits=1), np.errstate(all="ignore"):
+        if not job.conditions.quick:
+            # Compilation happens on a copy, before the clock starts.
+            Training(job).train(until=WARM_UP, whole=Budget())
+        return _train_and_test(job)

@@ -1,101 +1,102 @@
-"""Where runs take place, and the folder that remembers the finished ones."""
+"""Where runs take place: in local processes, or on a Dask cluster."""
 
-import hashlib
-import json
 import multiprocessing
 import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
-from dataclasses import asdict
-from functools import cache
-from pathlib import Path
-from typing import Any
+import pickle
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.queues import SimpleQueue
+from typing import TypeAlias
 
-from tqdm import tqdm
+from validation.experiments.job import Conditions
+from validation.experiments.records import Record
+from validation.machine import describe
 
-import numerics
-import refimpl
+Work: TypeAlias = Callable[[], list[Record]]
 
-from .. import storage
-from ..machine import describe
-from . import EXPERIMENTS
-from .runs import Job, run
+CONNECTION_SECONDS = 20
+"""How long to wait for a scheduler that does not answer."""
+
+
+@dataclass(frozen=True)
+class Workers:
+    submit: Callable[[Work], Future[list[Record]]]
+    place: str
+    """The processor, the GPU or the cluster. Runs are timed, so those of one place are no use in another."""
+
+
+def _pin(free_cores: "SimpleQueue[int | None]") -> None:
+    """Keep this process on a core of its own, where the system allows that."""
+    core = free_cores.get()
+    if core is not None and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {core})
+
+
+def _cores(conditions: Conditions) -> list[int | None]:
+    """An entry for each process to start."""
+    if conditions.device:
+        return [None]  # Processes would take turns on one GPU, so it gets one, which may use any core.
+    if hasattr(os, "sched_getaffinity"):
+        return list(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
 
 
 @contextmanager
-def executor(backend: str, scheduler: str | None) -> Iterator[Executor]:
-    """Local processes, each pinned to a core of its own, or the workers of a Dask scheduler."""
-    if scheduler is not None:
-        from distributed import Client
-
-        with Client(scheduler, timeout=20) as client:
-            if any(threads > 1 for threads in client.nthreads().values()):
-                raise ValueError("Runs that share a worker would share its clock. Start workers with --nthreads 1.")
-            yield client.get_executor(pure=False)
-        return
+def _local(conditions: Conditions) -> Iterator[Workers]:
+    # A forked process could not use CUDA, nor the threads of numba and BLAS.
     context = multiprocessing.get_context("spawn")
-    free = context.SimpleQueue()
-    # Processes would take turns on one GPU, so it gets one.
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    chosen = [None] if backend == "cupy" else list(cores)
-    for core in chosen:
-        free.put(core)
-    pool = ProcessPoolExecutor(len(chosen), context, _settle, (free,))
+    cores = _cores(conditions)
+    free_cores: SimpleQueue[int | None] = context.SimpleQueue()
+    for core in cores:
+        free_cores.put(core)
+    earlier_children = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(len(cores), context, initializer=_pin, initargs=(free_cores,))
     try:
-        yield pool
+        yield Workers(pool.submit, place=describe(conditions.backend).partition(";")[0])
     except BaseException:
-        for child in multiprocessing.active_children():
+        # Otherwise the shutdown would wait for runs of minutes, whose results nobody would save.
+        for child in set(multiprocessing.active_children()) - earlier_children:
             child.terminate()
         raise
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _settle(free: Any) -> None:
-    if (core := free.get()) is not None and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {core})
+def _submit_sealed(executor: Executor, work: Work) -> Future[list[Record]]:
+    """Send the work as bytes, so that the scheduler needs nothing of this project.
+
+    A scheduler unpickles each task that it passes on, which would import whatever the task names. A nested function
+    is pickled with its code and not by its name, so ``unseal`` needs no import either.
+    """
+
+    def unseal(sealed: bytes) -> list[Record]:
+        try:
+            work = pickle.loads(sealed)
+        except (ImportError, AttributeError) as error:
+            raise ValueError(
+                f"A worker runs other code than this command, or none ({error}). "
+                "Put the same checkout on its PYTHONPATH, and start it anew."
+            ) from None
+        return work()
+
+    return executor.submit(unseal, pickle.dumps(work))
 
 
-@cache
-def _digest(*files: Path) -> str:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+@contextmanager
+def _cluster(scheduler: str) -> Iterator[Workers]:
+    from distributed import Client
+
+    with Client(scheduler, timeout=CONNECTION_SECONDS) as client:
+        if any(threads > 1 for threads in client.nthreads().values()):
+            raise ValueError("Runs that share a worker would share its clock. Start workers with --nthreads 1.")
+        yield Workers(partial(_submit_sealed, client.get_executor(pure=False)), place=scheduler)
 
 
-@cache
-def _code() -> str:
-    folders = (Path(module).parent for module in (refimpl.__file__, numerics.__file__, __file__))
-    return _digest(*(file for folder in folders for file in sorted(folder.rglob("*")) if file.suffix in (".py", ".cu")))
-
-
-def _save_finished(futures: dict[Future[Any], Path]) -> None:
-    """One run's failure must not lose the others that have ended."""
-    for future, path in futures.items():
-        if not future.cancel() and future.done() and future.exception() is None:
-            storage.save(path, {"records": future.result()})
-
-
-class Runs:
-    """A run is reused only if its settings, its data, its hardware and the code are all the same."""
-
-    def __init__(self, folder: Path, pool: Executor, scheduler: str | None) -> None:
-        self.folder, self.pool, self.scheduler = folder, pool, scheduler
-
-    def _path(self, job: Job) -> Path:
-        data = _digest(*EXPERIMENTS[job.experiment]()[job.task].needs(job.data))
-        place = self.scheduler or describe(job.backend).partition(";")[0]
-        identity = json.dumps(asdict(job) | {"data": data, "code": _code(), "place": place}, sort_keys=True)
-        return self.folder / f"{job.task}-{job.optimizer}-{hashlib.sha256(identity.encode()).hexdigest()[:20]}.json"
-
-    def __call__(self, jobs: Sequence[Job], title: str) -> list[list[dict[str, Any]]]:
-        """The records of each job. Each is saved as soon as it ends."""
-        paths = [self._path(job) for job in jobs]
-        missing = {path: job for path, job in zip(paths, jobs, strict=True) if not path.exists()}
-        futures = {self.pool.submit(run, job): path for path, job in missing.items()}
-        if futures:
-            done = len(jobs) - len(missing)
-            for future in tqdm(as_completed(futures), title, len(jobs), initial=done, unit="run", mininterval=2):
-                if future.exception() is not None:
-                    _save_finished(futures)
-                storage.save(futures[future], {"records": future.result()})
-        return [storage.load(path)["records"] for path in paths]
+def start(conditions: Conditions, scheduler: str | None) -> AbstractContextManager[Workers]:
+    """The workers of the Dask scheduler at this address, or else a local process for each core."""
+    if scheduler is None:
+        return _local(conditions)
+    return _cluster(scheduler)

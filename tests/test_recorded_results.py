@@ -1,0 +1,268 @@
+"""The README and the page of results say what validation/results holds.
+
+The README's tables are generated. Here they are read back, and worked out again without the code that wrote them.
+The sentences that interpret the results are written by hand, and each is held to the runs that it speaks of.
+"""
+
+import itertools
+import re
+import shutil
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from validation import pages, storage
+
+ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text("utf-8")
+PROSE = " ".join((README + (ROOT / "docs" / "results.md").read_text("utf-8")).split())
+NUMBER = r"\d[\d.]*(?:e[-+]\d+)?"
+
+
+def table(heading):
+    """The cells of the rows of the README's table that starts with this heading."""
+    lines = README[README.index(f"| {heading}") :].partition("\n\n")[0].splitlines()
+    return [line.strip("| ").split(" | ") for line in lines[2:]]
+
+
+def numbers(cell):
+    return [float(number) for number in re.findall(NUMBER, cell)]
+
+
+class Task:
+    """A recorded table, with its own statistics."""
+
+    def __init__(self, experiment, name):
+        self.result = recorded(experiment)["tasks"][name]
+        self.rivals = [method for method in self.result["scores"] if not method.startswith("midpoint")]
+        self.ours = [method for method in self.result["scores"] if method.startswith("midpoint")]
+
+    def scores(self, method):
+        return np.array([np.inf if score is None else score for score in self.result["scores"][method]])
+
+    def median(self, method):
+        return np.median(self.scores(method))
+
+    def figures(self, name, *methods):
+        return np.array([run[name] or 0 for method in methods for run in self.result["runs"][method]])
+
+    def diverged(self, *methods):
+        return sum(self.result["scores"][method].count(None) for method in methods)
+
+    def differ(self, first, second):
+        """Whether fewer than 5% of the changes of sign give so large a difference."""
+        logs = np.log(np.minimum([self.scores(first), self.scores(second)], 1e9))
+        signs = np.array(list(itertools.product((1, -1), repeat=logs.shape[1])))
+        totals = abs(signs @ (logs[0] - logs[1]))
+        return np.mean(totals >= totals[0] * (1 - 1e-12)) < 0.05
+
+    def beats(self, first, *others):
+        return all(self.median(first) < self.median(other) and self.differ(first, other) for other in others)
+
+    def gain(self, first, second):
+        return self.median(second) / self.median(first)
+
+    def cost_in_adam_steps(self, method="midpoint", adam="adam"):
+        return np.median(self.figures("steps", adam)) / np.median(self.figures("steps", method))
+
+    def best_trial(self, method):
+        return min(trial["score"] or np.inf for trial in self.result["tuning"][method]["trials"])
+
+
+recorded = cache(storage.recorded)
+POOLED = Task("heads", "mnist")
+FRESH = Task("heads", "mnist_fresh")
+POLICY = Task("heads", "policy")
+CLEAN = Task("rnn", "clean")
+NOISY = Task("rnn", "noisy")
+LASER = Task("rnn", "laser")
+GAN = Task("gan", "mnist")
+RING = Task("mixture", "ring")
+CONTROLLED = [f"midpoint_eta_{eta}" for eta in (0.1, 1, 10, 100)]
+PLAIN = [f"midpoint_plain_{eta}" for eta in (0.1, 1, 10, 100)]
+UNPENALISED = ["gda", "extragradient", "adam", "extra_adam"]
+
+
+def test_the_readme_is_up_to_date():
+    assert pages.filled(README) == README, "run python -m validation pages"
+
+
+def test_the_readme_counts_the_claims_and_names_each_failure():
+    rows = recorded("claims")["claims"][1:]
+    names = {row[0] for row in rows}
+    failing = {row[0] for row in rows if row[-1] != "holds"}
+    stated = re.search(r"Of the (\d+) \[claims\].*? (\d+) hold", README)
+    assert (int(stated[1]), int(stated[2])) == (len(names), len(names - failing))
+    assert set(re.findall(r"\*\*(\w+) fails\*\*", README)) == failing
+    (contest,) = [row[4] for row in rows if row[0] == "P4"]
+    assert re.findall(r"(\d+) of (\d+) by", README) == re.findall(r"(\d+)/(\d+) by", contest)
+
+
+def test_each_verdict_of_the_readme_is_against_the_strongest_rival():
+    expected = [(task, "midpoint", task.rivals) for task in (POOLED, FRESH, CLEAN, NOISY, LASER)]
+    expected += [(GAN, "midpoint", UNPENALISED), (GAN, "midpoint_r1", GAN.rivals), (RING, "midpoint", RING.rivals)]
+    for row, (task, ours, rivals) in zip(table("Experiment"), expected, strict=True):
+        _, verdict, our_score, rival_score, _ = row
+        strongest = min(rivals, key=task.median)
+        assert float(our_score) == pytest.approx(task.median(ours), rel=5e-3, abs=0)
+        assert numbers(rival_score)[0] == pytest.approx(task.median(strongest), rel=5e-3, abs=0)
+        assert ("Win" in verdict) == task.beats(ours, strongest)
+        assert ("Loss" in verdict) == task.beats(strongest, ours)
+
+
+def size(case):
+    return numbers(case.replace(",", ""))[0]
+
+
+SPEEDS = [
+    ("Batched cayley", lambda case: size(case) > 1000),
+    ("Matrix-free step", lambda case: size(case) >= 200_000),
+    ("Dense two-player step", lambda case: size(case) >= 2000),
+    ("oracle.step", lambda case: size(case) >= 200),
+    ("solve", lambda case: True),
+    ("Dense step", lambda case: size(case) == 2000),
+    ("Dense two-player step", lambda case: size(case) == 4),
+]
+
+
+@pytest.mark.parametrize(("column", "name"), [(1, "bench-numba"), (2, "bench-cupy")])
+def test_each_speed_of_the_readme_is_against_the_fastest_peer(column, name):
+    for cells, (title, covers) in zip(table("Call, in float64"), SPEEDS, strict=True):
+        leads = {}
+        for row in recorded(name)["rows"]:
+            if row["group"].startswith(title) and covers(row["case"]) and "float32" not in row["case"]:
+                peers = [seconds for runner, seconds in row["seconds"].items() if runner not in ("ours", "copy")]
+                leads.setdefault(row["case"], []).append(min(peers) / row["seconds"]["ours"])
+        least = [min(own) for own in leads.values()]
+        stated = numbers(cells[column])
+        if least:
+            assert [stated[0], stated[-1]] == pytest.approx([min(least), max(least)], rel=0.05)
+        else:
+            assert cells[column] == "not run"
+
+
+def fail_a_claim(result):
+    result["claims"][1][-1] = "FAILS"
+
+
+def let_adam_win(result):
+    scores = result["tasks"]["clean"]["scores"]
+    scores["adam"] = [score / 2 for score in scores["midpoint"]]
+
+
+def speed_up_the_peers(result):
+    for row in result["rows"]:
+        row["seconds"][row["peer"]] = row["seconds"]["ours"] / 4
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "news"),
+    [
+        ("claims", fail_a_claim, "**M1 fails**"),
+        ("rnn", let_adam_win, "(squared error) | **Loss**"),
+        ("bench-numba", speed_up_the_peers, "n = 2 to 32 | 0.25 ("),
+    ],
+)
+def test_other_results_give_another_readme(name, change, news, tmp_path, monkeypatch):
+    shutil.copytree(storage.RESULTS, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr(storage, "RESULTS", tmp_path)
+    result = storage.recorded(name)
+    change(result)
+    storage.save(tmp_path / f"{name}.json", result)
+    assert news not in README
+    assert news in pages.filled(README)
+
+
+def collapsed(*methods):
+    return (GAN.figures("modes", *methods) <= 5).sum()
+
+
+SENTENCES = {
+    "All these runs were made with release 0.1.0": lambda: all(
+        recorded(name)["versions"]["refimpl"] == "0.1.0" for name in ("heads", "rnn", "mixture", "gan")
+    ),
+    # Heads
+    "Tuning chose the pool for every method": lambda: all(
+        setting["pooled"] for task in (POOLED, POLICY) for setting in task.result["settings"].values()
+    ),
+    "The value error stays near 0.02": lambda: all(
+        0.015 < np.median(POLICY.figures("value_error", method)) < 0.025 for method in POLICY.ours
+    ),
+    "the lead over `extra_adam` is 1.6 times": lambda: round(FRESH.gain("midpoint", "extra_adam"), 1) == 1.6,
+    "without them, the midpoint is behind both `extra_adam` and `extragradient`": lambda: all(
+        FRESH.beats(rival, "midpoint_no_restart") for rival in ("extra_adam", "extragradient")
+    ),
+    "Without that we score 0.0467, and lose": lambda: FRESH.beats("extra_adam", "midpoint_no_restart"),
+    # RNN
+    "Noise takes most of the gain away": lambda: NOISY.gain("midpoint", "adam") < 2 < CLEAN.gain("midpoint", "adam"),
+    "the lead over `adam` and `gda` is not significant": lambda: all(
+        LASER.gain("midpoint", rival) > 1 and not LASER.differ("midpoint", rival) for rival in ("adam", "gda")
+    ),
+    "The seeds differ more than the methods do": lambda: (
+        LASER.scores("midpoint").max() / LASER.scores("midpoint").min() > LASER.gain("midpoint", "gda")
+    ),
+    "restarts are worth three orders of magnitude": lambda: 1e3 < CLEAN.gain("midpoint", "midpoint_no_restart") < 1e4,
+    "the control makes no significant difference": lambda: not CLEAN.differ("midpoint", "midpoint_no_control"),
+    "That keeps W orthogonal to rounding": lambda: (
+        CLEAN.figures("orthogonality_defect", "midpoint_cayley", "adam_cayley").max() < 1e-13
+    ),
+    "the midpoint then fits less well": lambda: CLEAN.beats("midpoint", "midpoint_cayley"),
+    "a midpoint step takes about twice as long as Adam's": lambda: round(CLEAN.cost_in_adam_steps()) == 2,
+    # GAN on MNIST
+    "With no penalty, the midpoint beats every rival": lambda: GAN.beats("midpoint", *UNPENALISED),
+    "of which `extra_adam` is the strongest": lambda: min(UNPENALISED, key=GAN.median) == "extra_adam",
+    "Without the coupling it is no better than Adam": lambda: GAN.gain("midpoint_no_coupling", "adam") <= 1,
+    "without the metric every seed collapses": lambda: collapsed("midpoint_no_metric") == 8,
+    "With R1, Adam beats every variant of ours": lambda: GAN.beats("adam_r1", *GAN.ours),
+    "The penalty helps Adam more": lambda: GAN.gain("adam_r1", "adam") > GAN.gain("midpoint_r1", "midpoint") > 1,
+    "whose step costs three to four of Adam's": lambda: (
+        3 < GAN.cost_in_adam_steps() < 4 and 3 < GAN.cost_in_adam_steps("midpoint_r1", "adam_r1") < 4
+    ),
+    "Restarts collapse every seed": lambda: collapsed("midpoint_with_restarts") == 8,
+    "nearly doubles the distance": lambda: 1.8 < GAN.gain("midpoint", "midpoint_with_curvature") < 2,
+    "the runs without it are slightly ahead, though not significantly": lambda: (
+        0.8 < GAN.gain("midpoint", "midpoint_no_control") < 1 and not GAN.differ("midpoint", "midpoint_no_control")
+    ),
+    "none of those 32 runs diverges, but 3 collapse": lambda: (
+        GAN.diverged(*CONTROLLED) == 0 and collapsed(*CONTROLLED) == 3
+    ),
+    "29 of 32 diverge": lambda: GAN.diverged(*PLAIN) == 29,
+    "Adam's best tuning run scored 11.4 and ours 7.8, against medians of 15.2 and 8.35": lambda: np.allclose(
+        [GAN.best_trial("adam"), GAN.best_trial("midpoint"), GAN.median("adam"), GAN.median("midpoint")],
+        [11.4, 7.8, 15.2, 8.35],
+        atol=0.05,
+    ),
+    # Mixture
+    "Adam with R1 beats every variant of ours": lambda: RING.beats("adam_r1", *RING.ours),
+    "it alone covers all eight modes on every seed": lambda: (
+        [method for method in RING.rivals + RING.ours if RING.figures("modes", method).min() == 8] == ["adam_r1"]
+    ),
+    "We miss a Gaussian on some seeds, and Adam with R1 on none": lambda: (
+        RING.figures("modes", "midpoint").min() < RING.figures("modes", "adam_r1").min() == 8
+    ),
+    "A midpoint step costs three to four of Adam's": lambda: 3 < RING.cost_in_adam_steps() < 4,
+    "R1 does not improve the midpoint's score": lambda: RING.gain("midpoint_r1", "midpoint") <= 1,
+    "No run of `midpoint_eta_*` diverges": lambda: RING.diverged(*CONTROLLED) == 0,
+    "their median is 7 to 8 modes": lambda: all(7 <= np.median(RING.figures("modes", own)) <= 8 for own in CONTROLLED),
+    "single seeds fall as low as 4": lambda: RING.figures("modes", *CONTROLLED).min() == 4,
+    "the midpoint is level with Adam": lambda: not RING.differ("midpoint", "adam"),
+    "slightly ahead of `extra_adam`": lambda: RING.beats("midpoint", "extra_adam"),
+    "The coupling and the metric help here too": lambda: RING.beats(
+        "midpoint", "midpoint_no_coupling", "midpoint_no_metric"
+    ),
+    "Curvature hurts": lambda: RING.beats("midpoint", "midpoint_with_curvature"),
+    "restarts make no significant difference": lambda: not RING.differ("midpoint", "midpoint_with_restarts"),
+    "the runs without the control are slightly better": lambda: RING.beats("midpoint_no_control", "midpoint"),
+    "every run from η = 1 up diverges": lambda: RING.diverged(*PLAIN[1:]) == 24,
+    "its best tuning run scored 0.167, against a median of 0.343": lambda: np.allclose(
+        [RING.best_trial("adam"), RING.median("adam")], [0.167, 0.343], atol=5e-4
+    ),
+}
+
+
+@pytest.mark.parametrize("sentence", SENTENCES)
+def test_each_sentence_about_the_experiments_is_true(sentence):
+    assert sentence in PROSE
+    assert SENTENCES[sentence]()

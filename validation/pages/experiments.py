@@ -1,0 +1,91 @@
+"""The tables of the experiments."""
+
+from collections.abc import Callable, Sequence
+
+from validation import storage
+from validation.experiments.records import ExperimentResult, Record, Score, TaskResult, Tuning
+from validation.experiments.statistics import compare, median
+from validation.pages.origin import measured_on
+from validation.tables import markdown
+
+
+def _modes(values: Sequence[Score]) -> str:
+    covered = [value or 0 for value in values]  # A run that diverged covers none.
+    return f"{median(covered):g} ({min(covered):g})"
+
+
+def _two_digits(values: Sequence[Score]) -> str:
+    return f"{median(values):.2g}"
+
+
+_FURTHER_COLUMNS: dict[str, tuple[str, Callable[[Sequence[Score]], str]]] = {
+    "modes": ("modes (fewest)", _modes),
+    "value_error": ("value error", _two_digits),
+    "orthogonality_defect": ("max‖WᵀW − I‖", _two_digits),
+}
+"""For each figure that only some tasks record, its heading and how its cell is made from the seeds' values."""
+
+
+def _tuned(tuning: Tuning) -> str:
+    options = []
+    for name, value in tuning["best"].items():
+        options.append(f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}")
+    edge = "" if tuning["inside"] else ", at an edge"
+    return f"{', '.join(options)}; of {len(tuning['trials'])}{edge}"
+
+
+def _count(runs: list[Record], name: str) -> str:
+    return f"{median([run[name] for run in runs]):,.0f}"
+
+
+def _cells(task: TaskResult, method: str) -> dict[str, str]:
+    """One method's row, by heading."""
+    scores = task["scores"][method]
+    runs = task["runs"][method]
+    cells = {"method": method, "median": f"{median(scores):.3g}", "over midpoint's (95%)": "", "p": ""}
+    if None in scores:
+        cells["median"] += f" ({scores.count(None)} diverged)"
+    if method != "midpoint":
+        comparison = compare(task["scores"]["midpoint"], scores)
+        cells["over midpoint's (95%)"] = comparison.ratio_and_interval
+        cells["p"] = f"{comparison.p:.3f}"
+    cells["steps"] = _count(runs, "steps")
+    cells["field calls + products"] = f"{_count(runs, 'field_calls')} + {_count(runs, 'operator_calls')}"
+    for name, (heading, cell) in _FURTHER_COLUMNS.items():
+        if name in runs[0]:
+            cells[heading] = cell([run[name] for run in runs])
+    cells["tuned"] = _tuned(task["tuning"][method]) if method in task["tuning"] else ""
+    return cells
+
+
+def _caption(task: TaskResult) -> str:
+    ((unit, amount),) = task["budget"].items()
+    caption = f"The score is the {task['figure']}, after {amount:g} {unit.replace('seconds', 's')}."
+    real_score = task["runs"]["midpoint"][0].get("real_score")
+    if real_score is not None:
+        caption += f" Real training digits score {real_score:.2f}."
+    return caption
+
+
+def _section(task: TaskResult) -> str:
+    rows = [_cells(task, method) for method in task["scores"]]
+    table = markdown([list(rows[0]), *(list(row.values()) for row in rows)])
+    return f"### {task['title']}\n\n{_caption(task)}\n\n{table}"
+
+
+def picture_kinds(result: ExperimentResult) -> list[str]:
+    """Every experiment has curves, and one that generates something has samples too."""
+    task = next(iter(result["tasks"].values()))
+    if task["runs"]["midpoint"][0]["picture"]:
+        return ["curves", "samples"]
+    return ["curves"]
+
+
+def tables(name: str) -> str:
+    """An experiment's command, its pictures, and a section for each task."""
+    result: ExperimentResult = storage.recorded(name)
+    command = f"The command is `python -m validation {name} --backend {result['backend']}`."
+    origin = measured_on(" and ".join(result["hardware"]), result["versions"])
+    pictures = [f"![{kind} of {name}](figures/{name}-{kind}.png)" for kind in picture_kinds(result)]
+    sections = [_section(task) for task in result["tasks"].values()]
+    return "\n\n".join([f"{command} {origin}", *pictures, *sections])

@@ -1,0 +1,107 @@
+"""The pictures of an experiment, drawn from its results."""
+
+import math
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from refimpl._core.arrays import Array
+from validation.experiments.gan import unpack
+from validation.experiments.mixture import CENTRES
+from validation.experiments.records import ExperimentResult, Record, TaskResult
+
+_SHOWN = ("midpoint", "midpoint_eta_100", "midpoint_r1", "adam", "extra_adam", "adam_r1", "extragradient", "gda")
+"""A method has the same colour in every picture, by its place here."""
+
+_SCORES = ("last", "average")
+_TRACKED = {
+    "parameter_norm": "parameter norm",
+    "gradient_norm": "gradient norm",
+    "oscillation": "loss oscillation",
+    "residual": "game residual",
+    "modes": "modes covered",
+}
+_COLUMNS = 3
+
+
+class _Panel(NamedTuple):
+    task: TaskResult
+    curves: tuple[str, ...]
+    """The least of these is drawn."""
+    title: str
+
+
+def _median_curve(runs: list[Record], name: str) -> Array:
+    """The median over the seeds, as far as the shortest of their curves goes."""
+    curves = [np.array(run["curves"].get(name, []), float) for run in runs]
+    length = min(len(curve) for curve in curves)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # Every seed may have diverged.
+        return np.nanmedian([curve[:length] for curve in curves], axis=0)
+
+
+def _plot(axes: Axes, panel: _Panel) -> None:
+    for colour, method in enumerate(_SHOWN):
+        if method in panel.task["runs"]:
+            runs = panel.task["runs"][method]
+            least = np.min([_median_curve(runs, name) for name in panel.curves], axis=0)
+            axes.plot(_median_curve(runs, "seconds"), least, ".-", color=f"C{colour}", label=method)
+    scale = "linear" if panel.curves == ("modes",) else "log"
+    axes.set(title=panel.title, xlabel="seconds", yscale=scale)
+
+
+def _panels(result: ExperimentResult) -> list[_Panel]:
+    """The score of each timed task. A GAN has only one task, and shows what else it tracked."""
+    timed = [task for task in result["tasks"].values() if "seconds" in task["budget"]]
+    if len(timed) > 1:
+        return [_Panel(task, _SCORES, task["title"]) for task in timed]
+    (task,) = timed
+    tracked = [_Panel(task, (name,), title) for name, title in _TRACKED.items()]
+    return [_Panel(task, _SCORES, task["figure"]), *tracked]
+
+
+def curves(result: ExperimentResult, path: Path) -> None:
+    """Medians over the seeds. A score is the better of the last iterate's and the average's, on validation data."""
+    panels = _panels(result)
+    rows = math.ceil(len(panels) / _COLUMNS)
+    figure = Figure((11, 3.1 * rows + 0.4), layout="constrained")
+    for axes, panel in zip(figure.subplots(rows, _COLUMNS).flat, panels, strict=False):
+        _plot(axes, panel)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=len(_SHOWN), fontsize="small")
+    figure.savefig(path, dpi=90)
+
+
+def _draw_digits(axes: Axes, picture: str) -> None:
+    rows_of_digits = np.split(unpack(picture), 5)
+    axes.imshow(np.block([list(row) for row in rows_of_digits]), cmap="gray_r")
+
+
+def _draw_points(axes: Axes, coordinates: list[float]) -> None:
+    axes.plot(*CENTRES.T, "o", color="0.85", markersize=13)
+    axes.plot(coordinates[0::2], coordinates[1::2], ".", markersize=2)
+    axes.set(xlim=(-2.6, 2.6), ylim=(-2.6, 2.6), aspect="equal")
+
+
+def samples(result: ExperimentResult, path: Path) -> None:
+    """What the first seed's generator draws, unpicked."""
+    (task,) = result["tasks"].values()
+    digits = result["experiment"] == "gan"
+    figure = Figure((11, 4.2 if digits else 5.6), layout="constrained")
+    for axes, method in zip(figure.subplots(2, 4).flat, _SHOWN, strict=True):
+        axes.set(title=method, xticks=[], yticks=[])
+        picture = task["runs"][method][0]["picture"]
+        if picture is None:
+            axes.text(0.5, 0.5, "diverged", ha="center")
+        elif digits:
+            _draw_digits(axes, picture)
+        else:
+            _draw_points(axes, picture)
+    figure.savefig(path, dpi=110)
+
+
+KINDS = {"curves": curves, "samples": samples}

@@ -1,0 +1,225 @@
+"""The README's section "What holds". Each verdict, rival and figure in it is worked out from the results."""
+
+import re
+from typing import NamedTuple
+
+from validation import storage
+from validation.bench import cayley, certified, dense, equilibrium, krylov
+from validation.bench.timing import Row
+from validation.experiments.records import TaskResult
+from validation.experiments.statistics import Comparison, compare, median
+from validation.pages.benchmarks import recorded_rows
+from validation.tables import as_text, marked_up
+
+SIGNIFICANCE = 0.05
+"""The customary level of p, below which a difference is called a win or a loss."""
+
+
+def claims() -> str:
+    """How many claims hold, which fail, and the tally of P4's contest."""
+    _, *rows = storage.recorded("claims")["claims"]
+    measurements = {}
+    failures = {}
+    for name, claim, _backend, _expected, measured, verdict in rows:
+        measurements[name] = measured
+        if verdict != "holds":
+            failures[name] = f"**{name} fails** ({as_text(claim)}): {as_text(measured)}."
+    holding = len(measurements) - len(failures)
+    tally = re.sub(r"(\d+)/(\d+)", r"\1 of \2", measurements["P4"]).replace("products,", "matrix-vector products, and")
+    return "\n".join(
+        [
+            f"Of the {len(measurements)} [claims](docs/validation.md#the-claims) that we check, {holding} hold.",
+            *failures.values(),
+            "In contests with tuned optimistic and alternating descent, the midpoint is",
+            f"{tally}.",
+        ]
+    )
+
+
+class _Headline(NamedTuple):
+    """A row of the table of experiments."""
+
+    label: str
+    experiment: str
+    task: str
+    reason: str
+    """A method's name in braces stands for its median score."""
+    ours: str = "midpoint"
+    barred: tuple[str, ...] = ()
+    """The rivals that the label rules out."""
+
+
+_HEADLINES = (
+    _Headline(
+        "Linear heads on MNIST, with the minibatches pooled (residual)",
+        "heads",
+        "mnist",
+        "The pool is one fixed linear system, which an implicit step solves. No rival solves one",
+    ),
+    _Headline(
+        "The same, from fresh minibatches alone",
+        "heads",
+        "mnist_fresh",
+        "Restarting from the midpoint. Without that we score {midpoint_no_restart}, and lose",
+    ),
+    _Headline(
+        "RNN on a pendulum (squared error)",
+        "rnn",
+        "clean",
+        "Gauss-Newton curvature, on a problem that can be fitted exactly. No rival uses curvature",
+    ),
+    _Headline("The same with noise", "rnn", "noisy", "The same curvature. Noise takes most of its gain away"),
+    _Headline("RNN on a laser series", "rnn", "laser", "The seeds differ more than the methods do"),
+    _Headline(
+        "GAN on MNIST, with no penalty (Fréchet distance)",
+        "gan",
+        "mnist",
+        "The coupling between the players, with Adam's scaling. Without the coupling we score {midpoint_no_coupling}",
+        barred=("adam_r1",),
+    ),
+    _Headline(
+        "The same with the R1 gradient penalty",
+        "gan",
+        "mnist",
+        "The penalty helps Adam more than it helps us, and Adam with it beats every variant of ours",
+        ours="midpoint_r1",
+    ),
+    _Headline(
+        "GAN on eight Gaussians (share of misplaced samples)",
+        "mixture",
+        "ring",
+        "We miss a Gaussian on some seeds, and Adam with R1 on none",
+    ),
+)
+
+_RIVAL_NAMES = {
+    "gda": "gradient descent",
+    "alternating": "alternating descent",
+    "optimistic": "optimistic descent",
+    "adam": "Adam",
+    "extra_adam": "ExtraAdam",
+    "adam_r1": "Adam with R1",
+}
+
+
+def _rounded(value: float, digits: int) -> str:
+    """With no exponent unless the value is very large or small.
+
+    >>> _rounded(117, 2), _rounded(5.88e-10, 2)
+    ('120', '5.9e-10')
+    """
+    return f"{float(f'{value:.{digits}g}'):g}"
+
+
+def _verdict(comparison: Comparison) -> str:
+    if comparison.p >= SIGNIFICANCE:
+        return f"No clear difference (p = {comparison.p:.2f})"
+    return "**Win**" if comparison.ratio > 1 else "**Loss**"
+
+
+def _experiment_row(headline: _Headline) -> list[str]:
+    task: TaskResult = storage.recorded(headline.experiment)["tasks"][headline.task]
+    scores = task["scores"]
+    rivals = [name for name in scores if not name.startswith("midpoint") and name not in headline.barred]
+    strongest = min(rivals, key=lambda name: median(scores[name]))
+    medians = {name: _rounded(median(own), 3) for name, own in scores.items()}
+    return [
+        headline.label,
+        _verdict(compare(scores[headline.ours], scores[strongest])),
+        medians[headline.ours],
+        f"{medians[strongest]}, {_RIVAL_NAMES.get(strongest, strongest)}",
+        headline.reason.format_map(medians),
+    ]
+
+
+def experiments() -> str:
+    """Each experiment's verdict against the rival with the best median."""
+    heading = ["Experiment (score)", "Verdict", "Midpoint", "Strongest rival", "Why"]
+    return marked_up([heading, *map(_experiment_row, _HEADLINES)])
+
+
+class _Speed(NamedTuple):
+    """A row of the table of speeds."""
+
+    label: str
+    tables: tuple[str, ...]
+    cases: str
+    """A regular expression for the start of the cases that the label covers."""
+    reason: str
+
+
+_SPEEDS = (
+    _Speed(
+        "`cayley` on a large stack, n = 2 to 32",
+        (cayley.TITLE,),
+        r"(?!1 ×|1,000 ×).*float64",
+        "One compiled kernel for the whole stack",
+    ),
+    _Speed(
+        "A matrix-free step, from 200,000 unknowns",
+        (krylov.AGAINST_CG, krylov.AGAINST_GMRES),
+        r"[\d,]{7,} unknowns.*float64",
+        "A short recurrence in fused kernels",
+    ),
+    _Speed(
+        "A dense two-player step, from n = 2000",
+        (dense.TWO_PLAYERS,),
+        r"n = \d{4}, float64",
+        "It factors a matrix of half the size",
+    ),
+    _Speed(
+        "`oracle.step`, n about 200",
+        (certified.TITLE,),
+        r"n = 20\d",
+        "Exact residuals in BLAS, not 128-bit arithmetic",
+    ),
+    _Speed("`solve` on sparse games", (equilibrium.TITLE,), "", "It gains where the game is badly conditioned"),
+    _Speed("A general dense step, n = 2000", (dense.GENERAL,), "", "The peer's LU, plus checks and an error bound"),
+    _Speed(
+        "One step at n = 4, with no `Stepper`",
+        (dense.TWO_PLAYERS,),
+        "n = 4,",
+        "The checks cost more than the solve",
+    ),
+)
+
+_PEER_NAMES = {
+    "numpy": "NumPy",
+    "scipy": "SciPy",
+    "torch": "PyTorch",
+    "cupy": "CuPy",
+    "flint": "python-flint",
+    "lsqr twice": "`lsqr`",
+    "cg": "`cg`",
+    "gmres": "`gmres`",
+}
+
+
+def _peer_seconds(row: Row) -> float:
+    return row["seconds"][row["peer"]]
+
+
+def _speed_cell(speed: _Speed, recorded: list[Row]) -> str:
+    """The range of our lead over the cases, each against its fastest peer in any table, and those peers."""
+    by_case: dict[str, list[Row]] = {}
+    for row in recorded:
+        if row["group"] in speed.tables and re.match(speed.cases, row["case"]):
+            by_case.setdefault(row["case"], []).append(row)
+    if not by_case:
+        return "not run"
+    hardest = [min(rows, key=_peer_seconds) for rows in by_case.values()]
+    ratios = [_peer_seconds(row) / row["seconds"]["ours"] for row in hardest]
+    ends = dict.fromkeys([_rounded(min(ratios), 2), _rounded(max(ratios), 2)])
+    peers = sorted({_PEER_NAMES[row["peer"]] for row in hardest})
+    return f"{' to '.join(ends)} ({' or '.join(peers)})"
+
+
+def speed() -> str:
+    """How many times as fast as its fastest peer each call is, on the CPU and on the GPU."""
+    cpu = recorded_rows("numba")
+    gpu = recorded_rows("cupy")
+    release = gpu[0]["origin"]["versions"]["refimpl"]
+    table = [["Call, in float64", "CPU, numba", f"GPU, CuPy, release {release}", "Why"]]
+    for speed in _SPEEDS:
+        table.append([speed.label, _speed_cell(speed, cpu), _speed_cell(speed, gpu), speed.reason])
+    return marked_up(table)
