@@ -16,7 +16,7 @@ START = np.array([3.0, -1])
 METHODS = {
     "Descent, η = 0.5": lambda x: x - 0.5 * (G @ x + c),
     "Midpoint steps, η = 0.5": lambda x: textbook.step(G, c, x, eta=0.5),
-    "Restarts from the midpoint, η = 2": lambda x: textbook.solve(G, c, x, eta=2, restarts=1),
+    "Restarts, η = 2": lambda x: textbook.solve(G, c, x, eta=2, restarts=1),
 }
 
 
