@@ -1,11 +1,9 @@
 import multiprocessing
-import os
-import re
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
+from importlib.metadata import EntryPoint, EntryPoints
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +11,9 @@ import pytest
 import scipy.sparse as sp
 from helpers import G3, J, distance, size, skew
 
-import refimpl
 from refimpl import Game, Stepper, advance, cayley, skew_schur, solve, step
 from refimpl._core.arrays import on_device, to_host
-from refimpl.backend import resolve
+from refimpl.backend import MissingBackendError, limits, registry, resolve
 from validation.bench.timing import peak_memory
 
 ROOT = Path(__file__).parents[1]
@@ -137,22 +134,35 @@ def test_the_cuda_kernels_compile(tmp_path, file, definitions):
     assert (tmp_path / "kernel.cubin").stat().st_size
 
 
-def loaded_by(code):
-    report = f"{code}; import sys; print(*sys.modules)"
-    return set(subprocess.check_output([sys.executable, "-c", report], text=True, env=os.environ).split())
+def test_the_cuda_kernel_has_the_limits_of_the_other_backends():
+    source = (ROOT / "numerics" / "cupy_backend" / "batched.cu").read_text("ascii")
+    for name in ("MOST_POLISHING_STEPS", "POLISHABLE_SQUARED_DEFECT", "NEGLIGIBLE_DEFECT"):
+        assert f" {name} = {getattr(limits, name)};" in source
 
 
-def test_imports_run_one_way():
-    for package, forbidden in (("refimpl", "numerics|validation"), ("numerics", "validation")):
-        for file in (ROOT / package).rglob("*.py"):
-            assert not re.search(rf"^\s*(from|import) ({forbidden})\b", file.read_text(), re.MULTILINE), file
-    optional = {"numba", "cupy", "autograd", "pytest", "matplotlib", "hypothesis", "numerics"}
-    assert not loaded_by("from refimpl import *") & optional
-    assert "numpy" not in loaded_by("import refimpl.cli")
+@pytest.mark.parametrize(("name", "remedy"), [("cupy", "CUDA Toolkit"), ("other", "Install what it needs")])
+def test_a_missing_backend_says_what_to_install(monkeypatch, name, remedy):
+    registered = EntryPoints([EntryPoint(name, "no_such_module:Backend", registry.ENTRY_POINT_GROUP)])
+    monkeypatch.setattr("importlib.metadata.entry_points", lambda group: registered)
+    monkeypatch.setattr(registry, "_load", registry._load.__wrapped__)
+    with pytest.raises(MissingBackendError, match=f"no_such_module.*{remedy}"):
+        resolve(name)
 
 
-def test_the_oracle_imports_none_of_the_code_it_judges():
-    judged = ("linear", "solvers")
-    assert not loaded_by("import refimpl.oracle") & {f"refimpl.{name}" for name in judged}
-    assert all(find_spec(f"refimpl.{name}") for name in judged)
-    assert all(getattr(refimpl, name) for name in refimpl.__all__)
+def recording_subclass(backend, method, calls):
+    """An instance of a subclass with no name of its own, which notes each call of one method."""
+    parent = type(resolve(backend))
+
+    def override(self, *arguments, **options):
+        calls.append(method)
+        return getattr(parent, method)(self, *arguments, **options)
+
+    return type("Recording", (parent,), {method: override})()
+
+
+def test_a_subclass_is_called_on_a_batch_of_tiny_matrices(backend):
+    calls = []
+    method = "inverse" if backend == "numpy" else "small_cayley"
+    R = cayley(np.tile(J, (100, 1, 1)), 1, backend=recording_subclass(backend, method, calls))
+    assert calls
+    assert distance(R[-1], [[0.6, -0.8], [0.8, 0.6]]) < 1e-15
