@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -74,17 +75,22 @@ def test_each_check_fails_on_a_broken_method(check, broken):
     assert not check(broken).holds
 
 
-def entries(subject, name):
-    return list(contest.compete(subject, name, games.GENERATED[name]))
+def wins(subject, payoff):
+    return contest.verdict(list(contest.compete(subject, "game", payoff))).holds
 
 
-@pytest.mark.parametrize("name", games.GENERATED)
+# The sparse game is a tenth of its size here, since its factorisations would take longer than all the other tests.
+PAYOFFS = {name: payoff for name, payoff in games.GENERATED.items() if name.startswith("dense")}
+PAYOFFS["sparse"] = partial(games.sparse_payoff, 500)
+
+
+@pytest.mark.parametrize("name", PAYOFFS)
 def test_the_contest_is_won_on_each_kind_of_game(name):
-    assert contest.verdict(entries(Subject("numpy"), name)).holds
+    assert wins(Subject("numpy"), PAYOFFS[name])
 
 
 def test_the_contest_is_lost_by_a_broken_method():
-    assert not contest.verdict(entries(STANDS_STILL, "dense, condition 2")).holds
+    assert not wins(STANDS_STILL, PAYOFFS["dense, condition 2"])
 
 
 def test_the_contests_bare_loops_are_the_baselines():
@@ -124,6 +130,10 @@ def test_the_main_command_writes_its_report_with_cp1252_output(one_small_game, m
 
 def test_the_main_command_fails_with_a_check(one_small_game, monkeypatch):
     monkeypatch.setattr(Subject, "descent", lambda self, game, x, eta, steps: np.ones((steps + 1, 2)))
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
+    # The test above has paid for the slow parts already.
+    for check in ("bounded_orbits", "fast_average", "any_step_size"):
+        monkeypatch.setattr(paper, check, lambda *arguments: mechanism.angle(Subject("numpy")))
+    for picture in ("mechanism", "convergence"):
+        monkeypatch.setattr(f"validation.claims.plots.{picture}", lambda subject, path: None)
     assert main(["--backend", "numpy", "--data", str(one_small_game), "--out", str(one_small_game)]) == 1
     assert "FAILS" in (one_small_game / "report.md").read_text("utf-8")

@@ -18,7 +18,7 @@ pytest.importorskip("matplotlib", reason="the validation extra is not installed"
 
 from validation import storage
 from validation.__main__ import main
-from validation.experiments import EXPERIMENTS, mnist, tasks_of, workers
+from validation.experiments import EXPERIMENTS, classifier, gan, mnist, tasks_of, workers
 from validation.experiments.frechet import Gaussian, frechet
 from validation.experiments.job import Conditions, Job
 from validation.experiments.runs import run
@@ -34,6 +34,14 @@ def in_this_process(monkeypatch):
         here = workers.Workers(pool.submit, place="this process")
         monkeypatch.setattr(workers, "start", lambda conditions, scheduler: nullcontext(here))
         yield
+
+
+@pytest.fixture
+def narrow_networks(monkeypatch):
+    """The digits' networks with few hidden units. At their real widths they take most of these tests' time."""
+    monkeypatch.setattr(gan, "GENERATOR", (32, 8, 8, mnist.PIXELS))
+    monkeypatch.setattr(gan, "DISCRIMINATOR", (mnist.PIXELS, 8, 8, 1))
+    monkeypatch.setattr(classifier, "WIDTHS", (mnist.PIXELS, 16, 16, mnist.CLASSES))
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +77,7 @@ def test_a_diverged_run_counts_as_a_loss():
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
-@pytest.mark.usefixtures("in_this_process")
+@pytest.mark.usefixtures("in_this_process", "narrow_networks")
 def test_the_quick_form_of_each_experiment(name, made_up_data, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))  # As on Windows.
     assert main([name, "--quick", "--first-seed", "7", "--data", str(made_up_data), "--out", str(tmp_path)]) == 0
@@ -136,7 +144,7 @@ def test_a_stack_pairs_its_seeds_and_survives_a_diverged_one(backend):
 
 def test_mnist_is_downloaded_with_checksums(made_up_data, tmp_path, monkeypatch):
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=made_up_data))
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path)
     monkeypatch.setattr(mnist, "MIRROR", f"http://127.0.0.1:{server.server_port}/")
     monkeypatch.setenv("no_proxy", "127.0.0.1")

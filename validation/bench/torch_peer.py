@@ -7,13 +7,11 @@ from typing import TypeAlias
 import torch
 from torch.nn import functional
 
+from numerics.mlp import SLOPE
 from refimpl._core.arrays import Array
 
 Losses: TypeAlias = Callable[[list[torch.Tensor]], tuple[torch.Tensor, ...]]
 """From all the parameters to each player's loss."""
-
-LEAK = 0.2
-"""The slope of the rectifier below zero, as in ``numerics.mlp``."""
 
 
 def _flat(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -24,7 +22,7 @@ def _perceptron(parameters: list[torch.Tensor], a: torch.Tensor) -> torch.Tensor
     """The parameters are W and b of each layer in turn."""
     for layer, (W, b) in enumerate(zip(parameters[0::2], parameters[1::2], strict=True)):
         if layer > 0:
-            a = functional.leaky_relu(a, LEAK)
+            a = functional.leaky_relu(a, SLOPE)
         a = torch.addmm(b, a, W)
     return a
 

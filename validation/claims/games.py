@@ -40,10 +40,9 @@ def _dense(condition: float, rng: np.random.Generator) -> Matrix:
     return bilinear_game(singular_values, orthogonal(size, rng), orthogonal(size, rng)).A
 
 
-def _sparse(rng: np.random.Generator) -> Matrix:
+def sparse_payoff(size: int, rng: np.random.Generator) -> Matrix:
     """About three random entries a row, beside a diagonal that keeps the matrix well conditioned."""
-    size = 5000
-    scattered = sp.random_array((size, size), density=6e-4, rng=rng)
+    scattered = sp.random_array((size, size), density=3 / size, rng=rng)
     return (2 * sp.eye_array(size) + scattered / 2).tocsr()
 
 
@@ -51,7 +50,7 @@ GENERATED: dict[str, Payoff] = {
     "dense, condition 2": partial(_dense, 2),
     "dense, condition 30": partial(_dense, 30),
     "dense, condition 1e4": partial(_dense, 1e4),
-    "sparse, 10,000 unknowns": _sparse,
+    "sparse, 10,000 unknowns": partial(sparse_payoff, 5000),
 }
 """The contest's games that need no data."""
 
