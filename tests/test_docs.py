@@ -1,37 +1,18 @@
-"""The examples in the docs run, in order, in one folder and one namespace for each page."""
+"""The docs' examples run, their links lead somewhere, and their generated parts are up to date."""
 
-import os
 import re
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from doc_examples import examples, run_examples
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def examples(page):
-    """The README's shell commands start tox and the validation, which have tests of their own."""
-    kinds = "python" if page.name == "README.md" else "python|sh"
-    return re.findall(rf"^```({kinds})\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
-
-
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
-    for needed in set(re.findall(r"^import (autograd)", page.read_text("utf-8"), re.MULTILINE)):
-        pytest.importorskip(needed)
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    namespace = {}
-    for kind, code in examples(page):
-        if kind == "python":
-            exec(compile(code, page.name, "exec"), namespace)
-        elif shutil.which("cc") or "cc " not in code:
-            assert subprocess.run(["sh", "-ec", code]).returncode == 0
+    run_examples(page, ROOT / "examples", tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
