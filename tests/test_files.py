@@ -100,9 +100,10 @@ def test_tables_as_people_save_them(text):
         ("#comment\n%comment\n5,1\n#6,6\n4,5 # the last\n", [[5, 1], [4, 5]]),
         ("5\t1 2\n4 5\t6\n", [[5, 1, 2], [4, 5, 6]]),
         ("5\t1\t2\n4 5 6\n", [[5, 1, 2], [4, 5, 6]]),
-        ("1/3,-2/3\n1.0D+03,1\n", [[1 / 3, -2 / 3], [1000, 1]]),
+        ("1/3,-2 / 3\n1.0D+03,1\n", [[1 / 3, -2 / 3], [1000, 1]]),
         ("a,b,c\n0,1,2\n5,5,5\n", [[0, 1, 2], [5, 5, 5]]),
         ("0.0,1.0,2.0\n1.0,5.0,5.0\n2.0,5.0,5.0\n", [[0, 1, 2], [1, 5, 5], [2, 5, 5]]),
+        ("My plan 1,5\nMy plan 2,7\n", [[5], [7]]),
         ("1,2;3,4\n5,6;7,8\n", [[1.2, 3.4], [5.6, 7.8]]),
         ("up,1,2\n#was,8,9\ndown,3,4\n", [[1, 2], [3, 4]]),
         ("# Created by Octave 7.3.0\n# name: A\n# type: matrix\n# rows: 2\n# columns: 3\n 0 1 2\n 1 5 5\n\n",
@@ -120,6 +121,7 @@ def test_files_that_leave_no_doubt(content, expected):
     [
         (",1st,2nd\n1st,5,6\n2nd,7,8\n", ["1st", "2nd"], ["1st", "2nd"]),
         ('move,"(2,0)","(0,2)"\n"(2,0)",5,6\nNone,7,8\n', ["(2,0)", "None"], ["(2,0)", "(0,2)"]),
+        (",(2,0),(0,2)\n(2,0),5,6\n(0,2),7,8\n", ["(2,0)", "(0,2)"], ["(2,0)", "(0,2)"]),
         ("(2,0) 5 6\n(0,2) 7 8\n", ["(2,0)", "(0,2)"], None),
         (",0,1\n0,5,6\n1,7,8\n", ["0", "1"], ["0", "1"]),
         ("   0  1\n0  5  6\n1  7  8\n", ["0", "1"], ["0", "1"]),
@@ -181,6 +183,7 @@ def test_an_ambiguous_table_is_refused_until_an_option_settles_it(content, quest
     [
         ("1,2;3,4\n", [[1, 2], [3, 4]], [[1.2, 3.4]]),
         ("5,2;\n3,4;\n", [[5, 2], [3, 4]], [[5.2], [3.4]]),
+        ("up 2,5\ndown 1,5\n", [[5], [5]], [[2.5], [1.5]]),
         ('"V1"\n2,5\n1,5\n', [[2, 5], [1, 5]], [[2.5], [1.5]]),
     ],
 )
@@ -265,6 +268,7 @@ def octave(kind, body):
         ("m.csv", "up,1,x\ndown,3,4\n", "line 1, cell 3"),
         ("m.csv", "up,1\ndown,3,4\n", "line 1 has 2 cells"),
         ("m.csv", "1,2\n3,4\na,b\n5,6\n", "line 3, cell 1"),
+        ("m.txt", "A = [5 2\n3 4\n", "line 1, cell"),
         ("m.csv", "1/0,2\n", "not finite"),
         ("m.csv", "a,b,Total\n1,2,3\n4,5,9\n", "totals"),
         ("m.txt", "A =\n\n 1.0e+03 *\n\n 1.5 2.5\n 3.5 4.5\n", "line 3 scales"),
@@ -330,7 +334,8 @@ def test_the_mirrored_half_of_a_skew_file_is_kept(ending):
 
 
 @pytest.mark.parametrize(
-    "text", ["1\n2.5\n3\n", "1,2.5,3", "a\n1\n2.5\n3\n", "1;2,5;3", "0\n1\n2.5\n3", ",0\n0,1\n1,2.5\n2,3"]
+    "text",
+    ["1\n2.5\n3\n", "1,2.5,3", "a\n1\n2.5\n3\n", "Total\n1\n2.5\n3", "1;2,5;3", "0\n1\n2.5\n3", ",0\n0,1\n1,2.5\n2,3"],
 )
 def test_a_vector_is_a_row_or_a_column(text):
     assert read_vector(written("v.csv", text), 3, "--a").tolist() == [1, 2.5, 3]

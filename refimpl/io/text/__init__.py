@@ -55,8 +55,10 @@ def _readings(stream: TextIO, head: list[Line], dialect: Dialect, options: TextO
     """The table with and without its first row, and with and without its first column, as far as each is in doubt."""
     layout = find_layout(dialect.rows(head), dialect, options)
     body = read_body(stream, dialect, layout)
-    if any(is_total(label) for label in [*(layout.names or ()), *(body.labels or ())[-1:]]):
-        raise ValueError("has a row or a column of totals. Delete it")
+    for kind, labels in {"row": body.labels, "column": layout.names}.items():
+        named = list(filter(None, labels or ()))
+        if len(named) > 2 and is_total(named[-1]):
+            raise ValueError(f"its last {kind}, {named[-1]!r}, holds totals. Delete it")
 
     row_count, column_count = body.numbers.shape
     top_in_doubt = layout.top_may_be_heading and row_count > 1

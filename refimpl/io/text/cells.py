@@ -10,7 +10,7 @@ from collections.abc import Sequence
 SPREADSHEET_ERROR = r"#(?:N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
 
 _UNSIGNED = r"(?:\d+[.,]?\d*|[.,]\d+)(?:[eEdD][-+−]?\d+)?"
-_NUMBER = rf"[-+−]?{_UNSIGNED}(?:/{_UNSIGNED})?"
+_NUMBER = rf"[-+−]?{_UNSIGNED}(?: ?/ ?{_UNSIGNED})?"
 _GROUPED_DIGITS = r"[-+−]?[1-9]\d{0,2}(?:[.,'’ \u00a0\u202f]\d{3})+(?:[.,]\d+)?"
 # Dashes for a minus sign, currencies, and what a byte becomes that did not decode.
 _ORNAMENTS = r"[-+−–—'$€£¥%\ufffd]*"

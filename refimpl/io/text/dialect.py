@@ -21,6 +21,8 @@ _LETTERS_EXAMINED = 1000
 _SEPARATOR = re.compile(r"[;,\s]")
 _DECLARATION = re.compile(r"sep=(.)")
 """Excel's way to name the delimiter, on the first line."""
+_LABEL_IN_BRACKETS = re.compile(r"(?<![^,]) *(\([^()]*\)) *(?![^,])")
+"""A whole cell such as (2,0), which people do not quote."""
 _NUMBERED_TITLE = re.compile(r"[A-Za-z]+ \d+")
 """Such as "Table 1", which is no sign that spaces separate the cells."""
 _TWO_INTEGERS = re.compile(r"\s*[-+]?\d+,\d+([eE][-+]?\d+)?\s*")
@@ -47,6 +49,8 @@ class Dialect:
             # Not str.split, which would also cut at the no-break space that groups thousands.
             text = re.sub(r"[ \t]+", " ", text.strip())
         delimiter = self.delimiter or " "
+        if delimiter == "," and "(" in text and '"' not in text:
+            text = _LABEL_IN_BRACKETS.sub(r'"\1"', text)
         if '"' not in text:
             return list(map(str.strip, text.split(delimiter)))
         if self.delimiter is not None:
@@ -156,8 +160,16 @@ def _decimal_mark(head: Sequence[Line], dialect: Dialect) -> DecimalMark | None:
     return None
 
 
+def _labelled_decimals(head: Sequence[Line]) -> bool:
+    """Whether every row is like "up 2,5": the label "up 2" and a 5, or the label "up" and 2.5."""
+    rows = [line.text.partition(" ") for line in head if "," in line.text]
+    return all(is_text(label) and "," not in label and _TWO_INTEGERS.fullmatch(rest) for label, _, rest in rows)
+
+
 def _both_meanings_of_commas(head: Sequence[Line], delimiter: str | None, decimal: DecimalMark | None) -> list[Dialect]:
     """Two dialects for a file in which every comma may as well separate two cells as mark a decimal."""
+    if delimiter == "," and _labelled_decimals(head):
+        return [Dialect(",", "point"), Dialect(None, "comma")]
     titles = [line.text for line in head if is_text(line.text)]
     data = [line.text for line in head if line.text not in titles]
     if not data:

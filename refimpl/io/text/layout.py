@@ -13,6 +13,9 @@ from refimpl.io.text.dialect import CELLS_EXAMINED, Dialect, Row
 _SCALE_FACTOR = re.compile(r"\s*(Common scale factor|[\d.]+e[-+]\d+\s*\*)")
 """What Octave and MATLAB print above a matrix that they show scaled."""
 
+_MATRIX_LITERAL = re.compile(r"=\s*\[\s*[-+.\d]")
+"""As in A = [1 2, where the first row of numbers follows some text."""
+
 
 class Side(Enum):
     """What the first column is."""
@@ -166,6 +169,8 @@ def _is_title(row: Row, model: Row) -> bool:
     cells = _filled(row)
     if all(map(is_text, cells)):
         return True
+    if _MATRIX_LITERAL.search(row.line.text):
+        return False
     model_cells = _filled(model)
     label_cells = int(is_text(model_cells[0]))
     is_word = [is_text(cell) for cell in cells[:CELLS_EXAMINED]]
@@ -201,9 +206,11 @@ def _has_heading(titles: Sequence[Row], rows: Sequence[Row], columns: slice, dia
     labelled = is_text(top[0]) or _starts_with_quoted_number(rows[0])
     if len(names) < _width(columns) and not labelled:
         return False
+    if _width(columns) == 1:
+        return True  # It stands where pandas would have put its 0.
     # A title may fall into as many pieces as there are columns: at its spaces, or at a comma and a space.
     is_prose = ", " in titles[-1].line.text and ", " not in rows[0].line.text
-    may_be_title = dialect.delimiter is None or len(names) == 1 or is_prose
+    may_be_title = dialect.delimiter is None or is_prose or len(names) == 1
     if not may_be_title or _starts_with_quoted_number(rows[0]):
         return True
     return not counts(top[1:] if labelled or not top[0] else top)
