@@ -1,22 +1,26 @@
-r"""Exact derivatives of the step and of the Cayley transform, by implicit differentiation.
+"""Exact derivatives of the step and of the Cayley transform, by implicit differentiation.
 
-With :math:`K = (I + hG)^{-1}`, the midpoint :math:`m = K(x - hc)` and :math:`x^+ = 2m - x`,
+With K = (I + hG)⁻¹, the midpoint is m = K(x − hc), the step is x⁺ = 2m − x, and the transform is R = 2K − I. So
 
-.. math:: dm = K (dx - h\,(dG\,m + dc) - dh\,F(m)), \qquad dR = -2 K (h\,dG + dh\,G) K.
+    dm = K(dx − h(dG m + dc) − dh F(m)),        dR = −2K(h dG + dh G)K.
 
-G moves within the skew matrices. So only the skew part of a ``dG`` counts, and a gradient in G is skew.
+A JVP (Jacobian-vector product) is the change of the result along given *tangents* of the inputs. A VJP is the
+gradient of ⟨cotangent, result⟩ in each input. G moves within the skew matrices. So only the skew part of a
+``dG`` counts, and a gradient in G is skew.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from refimpl._core import inputs
-from refimpl._core.arrays import FLOAT64, Array
+from refimpl._core.arrays import FLOAT64, Array, is_sparse
 from refimpl.backend import Backend, resolve
-from refimpl.games.game import Game, require_game
+from refimpl.games.game import Game, MatrixLike, require_game
+from refimpl.games.operator import Operator, TwoPlayerOperator
 from refimpl.linear.cayley import cayley
-from refimpl.linear.step import Stepper, step
+from refimpl.linear.step import StepOptions, step
 
 
 class StepGradient(NamedTuple):
@@ -32,100 +36,241 @@ class StepGradient(NamedTuple):
 
 
 class CayleyGradient(NamedTuple):
+    """Gradients of ⟨cotangent, R⟩, in the shapes of G and of eta."""
+
     G: Array
     eta: Array
 
 
+class _Linearisation:
+    """A step, with what its derivatives share."""
+
+    def __init__(self, game: Game, x: ArrayLike, eta: float, options: StepOptions) -> None:
+        require_game(game)
+        x = inputs.states(x, game.n)
+        self.game = game
+        self.eta = inputs.step_size(eta)
+        self.h = self.eta / 2
+        self.backend = resolve(options.get("backend"), game, x)
+        self.options: StepOptions = {**options, "backend": self.backend}
+        self.x = self.backend.asarray(x)
+        self.m = step(game, self.x, self.eta, **self.options).midpoint
+        # F(m) is also (x − m)/h, which cancels less than Gm + c once the step is stiff.
+        if self.h * game.norm_bound > 1:
+            self.F = (self.x - self.m) / self.h
+        else:
+            self.F = self.backend.asarray(game.field(self.m))
+
+    def times_K(self, rows: Array, transposed: bool = False) -> Array:
+        """Kv is the midpoint of a step from v with c = 0, and Kᵀ is the K of −G."""
+        game = self.game.homogeneous(-1 if transposed else 1)
+        return step(game, rows.astype(self.m.dtype, copy=False), self.eta, **self.options).midpoint
+
+
 def step_jvp(
-    game: Game, x: Any, eta: float, *, dmatrix: Any = None, dc: Any = None, dx: Any = None, deta: float = 0.0,
-    **options: Any,
-) -> Array:  # fmt: skip
-    """The change of ``step(game, x, eta).x`` along the tangents given. ``dmatrix`` is dG, or dA."""
-    backend, x, m, F = _linearize(game, x, eta, options)
-    h, r = inputs.step_size(eta) / 2, -(float(deta) / 2) * F
-    dx = 0 if dx is None else _like(dx, x, "dx", backend)
+    game: Game,
+    x: ArrayLike,
+    eta: float,
+    *,
+    dmatrix: MatrixLike | None = None,
+    dc: ArrayLike | None = None,
+    dx: ArrayLike | None = None,
+    deta: float = 0.0,
+    **options: Unpack[StepOptions],
+) -> Array:
+    """The change of ``step(game, x, eta).x`` along the tangents given.
+
+    Parameters
+    ----------
+    game, x, eta, **options
+        As for :func:`refimpl.step`.
+    dmatrix, dc, dx, deta : optional
+        The tangents, in the shapes of the game's matrix (G, or A for two players), of c, of x and of η.
+
+    Returns
+    -------
+    array
+        In the shape of x.
+
+    Examples
+    --------
+    >>> step_jvp(Game([[0, 1], [-1, 0]]), [1, 0], 1, deta=1)
+    array([-0.64,  0.48])
+    """
+    at = _Linearisation(game, x, eta, options)
+    dh = inputs.finite_array(deta, "deta") / 2
+    if dh.ndim:
+        raise ValueError(f"deta must be a scalar, but has shape {dh.shape}.")
+    x_tangent = 0 if dx is None else _shaped_like(at.x, dx, "dx", at.backend)
+
+    right_side = x_tangent - float(dh) * at.F
     if dc is not None:
-        r = r - h * backend.asarray(inputs.vector(dc, game.n, "dc"))
+        right_side = right_side - at.h * at.backend.asarray(inputs.vector(dc, game.n, "dc"))
     if dmatrix is not None:
-        dmatrix = backend.asarray(dmatrix if hasattr(dmatrix, "tocsr") else inputs.real_array(dmatrix, "dmatrix"))
-        if dmatrix.shape != game.matrix.shape:
-            raise ValueError(f"dmatrix has shape {dmatrix.shape}, but the game's matrix has {game.matrix.shape}.")
-        r = r - h * (Game.bilinear(dmatrix) if game.players else Game((dmatrix - dmatrix.T) / 2)).field(m)
-    dm = Stepper(game.homogeneous(), eta, **options)((r + dx).astype(m.dtype)).midpoint
-    return (2 * dm - dx).astype(m.dtype)
+        right_side = right_side - at.h * _tangent_game(game, dmatrix, at.backend).field(at.m)
+    dm = at.times_K(right_side)
+    return (2 * dm - x_tangent).astype(at.m.dtype)
 
 
-def step_vjp(game: Game, x: Any, eta: float, cotangent: Any, **options: Any) -> StepGradient:
-    """The gradients of ⟨cotangent, ``step(game, x, eta).x``⟩, summed over a stack where they are shared."""
-    backend, x, m, F = _linearize(game, x, eta, options)
-    h, cotangent = inputs.step_size(eta) / 2, _like(cotangent, x, "cotangent", backend).astype(m.dtype)
-    # Kᵀ is the K of −G.
-    w = 2 * Stepper(game.homogeneous(-1), eta, **options)(cotangent).midpoint
-    left, right = (-h * w).reshape(-1, game.n), m.reshape(-1, game.n)
-    rows, columns = (slice(game.players[0]), slice(game.players[0], None)) if game.players else (slice(None),) * 2
-    half, operator = 1 if game.players else 0.5, game.operator(backend)
-    matrix = None
-    if operator.sparse:
-        matrix = operator.original.astype(m.dtype).tocoo(copy=True)
-        i, j = matrix.row + (rows.start or 0), matrix.col + (columns.start or 0)
-        matrix.data[:] = half * (left[:, i] * right[:, j] - right[:, i] * left[:, j]).sum(axis=0)
-    elif not operator.matrix_free:
-        matrix = half * (left[:, rows].T @ right[:, columns] - right[:, rows].T @ left[:, columns])
-    return StepGradient(matrix, left.sum(axis=0), w - cotangent, float((w * F).sum()) / -2)
+def _tangent_game(game: Game, dmatrix: Any, backend: Backend) -> Game:
+    """The game whose G is dG."""
+    if is_sparse(dmatrix):
+        inputs.finite_array(dmatrix.tocsr().data, "dmatrix")
+    else:
+        dmatrix = inputs.finite_array(dmatrix, "dmatrix")
+    shape = game.players or (game.n, game.n)
+    if dmatrix.shape != shape:
+        raise ValueError(f"dmatrix has shape {dmatrix.shape}, but the game's matrix has {shape}.")
+    dmatrix = backend.asarray(dmatrix)
+    return Game.bilinear(dmatrix) if game.players else Game((dmatrix - dmatrix.T) / 2)
 
 
-def _linearize(game: Game, x: Any, eta: float, options: dict[str, Any]) -> tuple[Backend, Array, Array, Array]:
-    """The midpoint m and F(m). That is also (x − m)/h, which loses less once the step is stiff."""
-    require_game(game)
-    x, h = inputs.states(x, game.n), inputs.step_size(eta) / 2
-    backend = options["backend"] = resolve(options.get("backend"), game, x)
-    x = backend.asarray(x)
-    m = step(game, x, eta, **options).midpoint
-    stiff = h * game.size.unit * game.size.bound > 1
-    return backend, x, m, (x - m) / h if stiff else backend.asarray(game.field(m))
+def step_vjp(
+    game: Game, x: ArrayLike, eta: float, cotangent: ArrayLike, **options: Unpack[StepOptions]
+) -> StepGradient:
+    """The gradients of ⟨cotangent, ``step(game, x, eta).x``⟩.
+
+    Parameters
+    ----------
+    game, x, eta, **options
+        As for :func:`refimpl.step`.
+    cotangent : array
+        In the shape of x.
+
+    Returns
+    -------
+    StepGradient
+        ``matrix``, ``c``, ``x`` and ``eta``. Those that the states of a stack share are summed over it.
+
+    Examples
+    --------
+    >>> step_vjp(Game([[0, 1], [-1, 0]]), [1, 0], 1, cotangent=[0, 1]).x
+    array([0.8, 0.6])
+    """
+    at = _Linearisation(game, x, eta, options)
+    cotangent = _shaped_like(at.x, cotangent, "cotangent", at.backend).astype(at.m.dtype, copy=False)
+    # ⟨cotangent, dx⁺⟩ = ⟨w, dx − h(dG m + dc) − dh F⟩ − ⟨cotangent, dx⟩, with w = 2Kᵀ·cotangent.
+    w = at.times_K(cotangent, transposed=True)
+    w *= 2
+    rows = w.reshape(-1, game.n)
+    return StepGradient(
+        matrix=_matrix_gradient(game.operator(at.backend), -at.h * rows, at.m.reshape(-1, game.n)),
+        c=-at.h * rows.sum(axis=0),
+        x=w - cotangent,
+        eta=float((w * at.F).sum()) / -2,
+    )
 
 
-def _like(value: Any, model: Array, name: str, backend: Backend) -> Array:
-    array = backend.asarray(inputs.real_array(value, name))
+def _matrix_gradient(operator: Operator, left: Array, right: Array) -> Any:
+    """The gradient of Σₖ left[k]·G right[k] in the stored matrix."""
+    # Each stored entry stands in G twice: as itself, and negated in the mirror image.
+    if isinstance(operator, TwoPlayerOperator):
+        rows, columns, share = operator.u, operator.v, 1.0
+    else:
+        rows, columns, share = slice(None), slice(None), 0.5  # Both are stored, and share the gradient.
+    concatenate = operator.xp.concatenate
+    row_factors = concatenate([left[:, rows], right[:, rows]])
+    row_factors[: len(left)] *= share
+    row_factors[len(left) :] *= -share
+    return operator.matrix.outer_products(row_factors, concatenate([right[:, columns], left[:, columns]]))
+
+
+def _shaped_like(model: Array, value: ArrayLike, name: str, backend: Backend) -> Array:
+    array = backend.asarray(inputs.finite_array(value, name))
     if array.shape != model.shape:
         raise ValueError(f"{name} has shape {array.shape}, but needs shape {model.shape}.")
-    inputs.finite_peak(array, name)
     return array
 
 
-def cayley_jvp(G: Any, eta: Any, *, dG: Any = None, deta: Any = 0.0, backend: str | Backend | None = None) -> Array:
-    """The change of ``cayley(G, eta)`` along the tangents given."""
-    backend, G, h, K, GK = _resolvent(G, eta, backend)
-    change = backend.asarray(inputs.real_array(deta, "deta"))[..., None, None] / 2 * GK
+class _Resolvent:
+    """h, K and GK in float64, for a stack of matrices."""
+
+    def __init__(self, G: ArrayLike, eta: ArrayLike, backend: str | Backend | None) -> None:
+        self.backend = resolve(backend, G)
+        xp = self.backend.xp
+        self.G = self.backend.asarray(inputs.real_array(G, "G"))
+        inputs.require_square(self.G.shape)
+        skew = inputs.skew_part(self.G).astype(FLOAT64)
+        identity = xp.eye(self.G.shape[-1])
+        self.K = (cayley(skew, eta, backend=self.backend) + identity) / 2
+        self.h = xp.asarray(inputs.step_sizes(eta) / 2)[..., None, None]
+        # GK is also (I − K)/h, which cancels less once the step is stiff.
+        with np.errstate(all="ignore"):
+            stiff = self.h * abs(skew).max(axis=(-2, -1), keepdims=True) > 1
+            self.GK = xp.where(stiff, (identity - self.K) / self.h, skew @ self.K)
+
+
+def cayley_jvp(
+    G: ArrayLike,
+    eta: ArrayLike,
+    *,
+    dG: ArrayLike | None = None,
+    deta: ArrayLike = 0.0,
+    backend: str | Backend | None = None,
+) -> Array:
+    """The change of ``cayley(G, eta)`` along the tangents given.
+
+    Parameters
+    ----------
+    G, eta, backend
+        As for :func:`refimpl.cayley`.
+    dG, deta : optional
+        The tangents. ``dG`` has the shape of G, and ``deta`` broadcasts over the batch.
+
+    Returns
+    -------
+    array
+        In the shape of R.
+
+    Examples
+    --------
+    >>> cayley_jvp([[0, 1], [-1, 0]], 1, deta=1)[:, 0]
+    array([-0.64,  0.48])
+    """
+    at = _Resolvent(G, eta, backend)
+    dh = at.backend.asarray(inputs.finite_array(deta, "deta")) / 2
+    inputs.batch_shape(at.K.shape, dh.shape, "deta")
+    change = dh[..., None, None] * at.GK
     if dG is not None:
-        dG = _like(dG, G, "dG", backend)
-        change = change + h / 2 * (dG - dG.swapaxes(-1, -2)) @ K
-    return (-2 * K @ change).astype(G.dtype)
+        dG = _shaped_like(at.G, dG, "dG", at.backend)
+        change = change + at.h * ((dG - dG.swapaxes(-1, -2)) / 2) @ at.K
+    return (-2 * at.K @ change).astype(at.G.dtype)
 
 
-def cayley_vjp(G: Any, eta: Any, cotangent: Any, *, backend: str | Backend | None = None) -> CayleyGradient:
-    """The gradients of ⟨cotangent, ``cayley(G, eta)``⟩, in the shapes of G and eta."""
-    backend, G, h, K, GK = _resolvent(G, eta, backend)
-    pulled = K.swapaxes(-1, -2) @ _like(cotangent, K, "cotangent", backend)
-    in_G, in_eta = -h * pulled @ K.swapaxes(-1, -2), -(pulled * GK).sum(axis=(-2, -1))
-    in_G = _summed_to(in_G - in_G.swapaxes(-1, -2), G.shape)
-    return CayleyGradient(in_G.astype(G.dtype), _summed_to(in_eta, h.shape[:-2]))
+def cayley_vjp(
+    G: ArrayLike, eta: ArrayLike, cotangent: ArrayLike, *, backend: str | Backend | None = None
+) -> CayleyGradient:
+    """The gradients of ⟨cotangent, ``cayley(G, eta)``⟩.
 
+    Parameters
+    ----------
+    G, eta, backend
+        As for :func:`refimpl.cayley`.
+    cotangent : array
+        In the shape of R.
 
-def _resolvent(G: Any, eta: Any, backend: str | Backend | None) -> tuple[Backend, Array, Array, Array, Array]:
-    """G, h, K and GK, the last three in float64."""
-    backend = resolve(backend, G)
-    xp, G = backend.xp, backend.asarray(inputs.real_array(G, "G"))
-    inputs.require_square(G.shape)
-    skew, identity = inputs.skew_part(G).astype(FLOAT64), xp.eye(G.shape[-1])
-    K = (cayley(skew, eta, backend=backend) + identity) / 2
-    h = xp.asarray(inputs.step_sizes(eta) / 2)[..., None, None]
-    stiff = h * abs(skew).max(axis=(-2, -1), keepdims=True) > 1
-    with np.errstate(all="ignore"):
-        return backend, G, h, K, xp.where(stiff, (identity - K) / h, skew @ K)
+    Returns
+    -------
+    CayleyGradient
+        ``G`` and ``eta``, in the shapes of those inputs.
+
+    Examples
+    --------
+    >>> round(float(cayley_vjp([[0, 1], [-1, 0]], 1, cotangent=[[0, 0], [1, 0]]).eta), 12)
+    0.48
+    """
+    at = _Resolvent(G, eta, backend)
+    Kt = at.K.swapaxes(-1, -2)
+    pulled_back = Kt @ _shaped_like(at.K, cotangent, "cotangent", at.backend)
+    # The gradient in any matrix is −2h·Kᵀ·cotangent·Kᵀ. This is half of it, so that the next line is its skew part.
+    half = -at.h * pulled_back @ Kt
+    in_G = _summed_to(half - half.swapaxes(-1, -2), at.G.shape)
+    in_eta = -(pulled_back * at.GK).sum(axis=(-2, -1))
+    return CayleyGradient(in_G.astype(at.G.dtype), _summed_to(in_eta, at.h.shape[:-2]))
 
 
 def _summed_to(array: Array, shape: tuple[int, ...]) -> Array:
     """Undo broadcasting."""
     padded = (1,) * (array.ndim - len(shape)) + shape
-    return array.sum(axis=tuple(i for i, size in enumerate(padded) if size == 1)).reshape(shape)
+    broadcast_axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+    return array.sum(axis=broadcast_axes).reshape(shape)

@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from refimpl import ConvergenceError, Game, Stepper, oracle, step
 from refimpl._core.arrays import to_host
-from refimpl.solvers.methods import SOLVERS
+from refimpl.solvers.names import SOLVERS
 from refimpl.testing.games import random_game
 from refimpl.testing.strategies import decades, games, vectors
 

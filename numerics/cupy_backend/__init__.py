@@ -22,7 +22,7 @@ import numpy as np
 from numerics.cupy_backend import batched, krylov, products
 from numerics.cupy_backend.compilation import fused
 from refimpl._core.arrays import Array, is_sparse, on_device, to_host
-from refimpl.backend import Backend, Multiplier, Scalar, Solve
+from refimpl.backend import Backend, Multiplier, Scalar, Solve, TwoWaySolve
 from refimpl.backend.dense import SparseFactors
 
 
@@ -92,14 +92,18 @@ class CupyBackend(Backend):
             return None
         return batched.small_cayley(G, h)
 
-    def lu(self, M: Array) -> Solve:
+    def lu(self, M: Array) -> TwoWaySolve:
         # CuPy only warns of a zero pivot, where the caller needs an error.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)
             factors, pivots = cupyx.scipy.linalg.lu_factor(M, check_finite=False)
         if not factors.diagonal().all():
             raise np.linalg.LinAlgError("LU met a zero pivot")
-        return lambda rows: cupyx.scipy.linalg.lu_solve((factors, pivots), rows.T, check_finite=False).T
+
+        def solve(rows: Array, transposed: bool = False) -> Array:
+            return cupyx.scipy.linalg.lu_solve((factors, pivots), rows.T, trans=int(transposed), check_finite=False).T
+
+        return solve
 
     def gram_cholesky(self, B: Array, h: float) -> Solve:
         hB = B * B.dtype.type(h)
@@ -112,7 +116,7 @@ class CupyBackend(Backend):
 
         return solve
 
-    def sparse_lu(self, factors: SparseFactors) -> Solve:
+    def sparse_lu(self, factors: SparseFactors) -> TwoWaySolve:
         return super().sparse_lu(cupyx.scipy.sparse.linalg.SuperLU(factors))
 
     def svd(self, A: Array, full: bool) -> tuple[Array, Array, Array]:

@@ -11,7 +11,8 @@ class ConvergenceError(RuntimeError):
 
     def __init__(self, message: str, x: Any = None, rows: list[int] | None = None) -> None:
         super().__init__(message)
-        self.x, self.rows = x, rows
+        self.x = x
+        self.rows = rows
 
 
 class NoEquilibriumError(ArithmeticError):

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,21 @@ import numpy as np
 from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, is_sparse, namespace, on_device, peak, to_host
 
 SKEW_TOLERANCE = 100
-"""G counts as skew if max|G + Gᵀ| is at most this many eps times max|G|."""
+"""G counts as skew if max|G + Gᵀ| is at most this many eps times max|G|, as a computed QTQᵀ is."""
 
-DEFAULT_RTOL = {FLOAT32: 1e-5, FLOAT64: 1e-10}
+DEFAULT_RTOL: dict[np.dtype, float] = {FLOAT32: 1e-5, FLOAT64: 1e-10}
+"""About two thirds of each precision's digits, which leaves room for the rounding of a stiff step."""
+
+_LARGEST_COUNT = 10**300
+"""Counts enter formulas as floats, which end at 1.8e308."""
 
 
 def working_dtype(dtype: np.dtype, name: str) -> np.dtype:
-    if dtype.kind in "biu":
+    """The precision in which data of this type are taken."""
+    if dtype.kind in "biu":  # Booleans, and signed and unsigned integers.
         return FLOAT64
     if dtype.kind == "f" and dtype.itemsize in (4, 8):
+        # The size, and not the dtype itself, so that either byte order passes.
         return FLOAT32 if dtype.itemsize == 4 else FLOAT64
     if dtype.kind == "c":
         raise TypeError(f"{name} is complex ({dtype}), but games are real.")
@@ -34,13 +41,22 @@ def result_dtype(*values: Any) -> np.dtype:
 
 def real_array(value: Any, name: str) -> Array:
     """A float32 or float64 array, which may be the caller's own."""
-    if not on_device(value) and type(value) is not np.ndarray:
+    if type(value) is not np.ndarray and not on_device(value):
         if is_sparse(value):
             raise TypeError(f"{name} is sparse, but must be a dense array. Pass {name}.toarray().")
-        if np.any(getattr(value, "mask", False) if hasattr(value, "fill_value") else False):
+        if _has_masked_entries(value):
             raise ValueError(f"{name} has masked entries. Fill them first.")
         value = np.asarray(value)
     return value.astype(working_dtype(value.dtype, name), copy=False)
+
+
+def _has_masked_entries(value: Any) -> bool:
+    """``np.asarray`` drops masks in silence, those of the arrays in a list too."""
+    if isinstance(value, list | tuple):
+        only_numbers = set(map(type, value)) <= {float, int}
+        return not only_numbers and any(map(_has_masked_entries, value))
+    # If numpy.ma is not loaded there is no masked array, and loading it takes milliseconds.
+    return "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
 
 
 def finite_peak(values: Array, name: str) -> float:
@@ -51,7 +67,25 @@ def finite_peak(values: Array, name: str) -> float:
     return largest
 
 
+def finite_array(value: Any, name: str) -> Array:
+    """A real array of any shape, without NaN or inf."""
+    if type(value) is int:
+        value = _as_float(value, name)
+    array = real_array(value, name)
+    finite_peak(array, name)
+    return array
+
+
+def _as_float(integer: int, name: str) -> float:
+    """NumPy would make an array of objects from an integer past 64 bits."""
+    try:
+        return float(integer)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float.") from None
+
+
 def vector(value: Any, length: int, name: str) -> Array:
+    """One finite vector."""
     array = real_array(value, name)
     if array.shape != (length,):
         raise ValueError(f"{name} has shape {array.shape}, but the game needs shape ({length},).")
@@ -60,6 +94,7 @@ def vector(value: Any, length: int, name: str) -> Array:
 
 
 def states(value: Any, n: int, name: str = "x") -> Array:
+    """A finite state of n unknowns, or a stack of them."""
     array = real_array(value, name)
     if array.shape[-1:] != (n,):
         raise ValueError(f"{name} has shape {array.shape}, but the game needs shape (..., {n}).")
@@ -67,18 +102,21 @@ def states(value: Any, n: int, name: str = "x") -> Array:
     return array
 
 
-def step_sizes(eta: Any) -> np.ndarray:
+def step_sizes(eta: Any) -> Array:
     """Step sizes as a float64 array on the host."""
-    values = to_host(real_array(float(eta) if type(eta) is int else eta, "eta")).astype(FLOAT64)
-    good = (values > 0) & (values < np.inf)
-    if not good.all():
-        raise ValueError(f"eta must be positive and finite, not {values[~good][0]}.")
+    if type(eta) is int:
+        eta = _as_float(eta, "eta")
+    values = to_host(real_array(eta, "eta")).astype(FLOAT64)
+    valid = (values > 0) & (values < np.inf)
+    if not valid.all():
+        raise ValueError(f"eta must be positive and finite, not {values[~valid][0]}.")
     return values
 
 
 def step_size(eta: Any) -> float:
+    """One step size."""
     if type(eta) is float and 0 < eta < math.inf:
-        return eta
+        return eta  # The usual case, without the cost of an array.
     values = step_sizes(eta)
     if values.ndim:
         raise ValueError(f"eta must be a scalar, but has shape {values.shape}.")
@@ -86,6 +124,7 @@ def step_size(eta: Any) -> float:
 
 
 def tolerance(rtol: float | None, dtype: np.dtype) -> float:
+    """A relative tolerance, or the default for this precision."""
     if rtol is None:
         return DEFAULT_RTOL[dtype]
     if not 0 < rtol < 1:
@@ -94,10 +133,13 @@ def tolerance(rtol: float | None, dtype: np.dtype) -> float:
 
 
 def count(value: Any, name: str, least: int = 1) -> int:
+    """A whole number."""
     try:
         number = operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer, not {value!r}.") from None
+    if abs(number) > _LARGEST_COUNT:
+        raise ValueError(f"{name} must be between {least} and {_LARGEST_COUNT:.0e}.")
     if number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}.")
     return number
@@ -110,47 +152,42 @@ def require_square(shape: tuple[int, ...]) -> None:
         )
 
 
-def batch_shape(G_shape: tuple[int, ...], eta_shape: tuple[int, ...]) -> tuple[int, ...]:
+def batch_shape(G_shape: tuple[int, ...], eta_shape: tuple[int, ...], name: str = "eta") -> tuple[int, ...]:
+    """The leading axes of a stack of matrices, broadcast with the step sizes."""
     try:
         return np.broadcast_shapes(G_shape[:-2], eta_shape)
     except ValueError:
         raise ValueError(
-            f"eta has shape {eta_shape}, which does not broadcast with G's batch shape {G_shape[:-2]}."
+            f"{name} has shape {eta_shape}, which does not broadcast with G's batch shape {G_shape[:-2]}."
         ) from None
 
 
 def not_skew(G: Any, *index: int) -> ValueError:
+    """The error for the entry at ``index``, which is not the negative of its mirror image."""
     *batch, i, j = index
-    entries = dict.fromkeys([(*batch, i, j), (*batch, j, i)])
+    entries = [(*batch, i, j)]
+    if i != j:
+        entries.append((*batch, j, i))
     found = " and ".join(f"G{list(entry)} = {float(G[entry]):.15g}" for entry in entries)
     return ValueError(f"G is not skew-symmetric: {found}. For a payoff matrix, use Game.bilinear(A).")
 
 
 def skew_part(G: Array) -> Array:
-    """(G − Gᵀ)/2 as a new array, for a stack of matrices that are each skew up to rounding."""
+    """(G − Gᵀ)/2 as a new array, for a stack of dense matrices that are each skew up to rounding."""
     xp = namespace(G)
     finite_peak(G, "G")
-    part = xp.negative(G.swapaxes(-1, -2), order="C") if xp is np else (-G.swapaxes(-1, -2)).copy()
-    if (part == G).all():
-        return part
+    transposed = G.swapaxes(-1, -2)
+    # −Gᵀ, laid out by rows. CuPy's ufuncs take no order.
+    mirrored = np.negative(transposed, order="C") if xp is np else (-transposed).copy()
+    if (mirrored == G).all():
+        return mirrored
+
     with np.errstate(over="ignore"):
-        excess = abs(G - part) - SKEW_TOLERANCE * EPS[G.dtype] * abs(G).max(axis=(-2, -1), keepdims=True)
+        largest = abs(G).max(axis=(-2, -1), keepdims=True)
+        excess = abs(G - mirrored) - SKEW_TOLERANCE * EPS[G.dtype] * largest
         if (excess > 0).any():
-            raise not_skew(G, *map(int, np.unravel_index(int(excess.argmax()), G.shape)))
-        total = G + part
-        return xp.ascontiguousarray(xp.where(xp.isinf(total), G / 2 + part / 2, total / 2))
-
-
-def sparse_skew_part(G: Any) -> Any:
-    """The same for one CSR matrix without duplicate entries."""
-    xp = namespace(G)
-    largest = finite_peak(G.data, "G")
-    part = G.T.tocsr()
-    xp.negative(part.data, out=part.data)
-    if all(xp.array_equal(getattr(part, name), getattr(G, name)) for name in ("indptr", "indices", "data")):
-        return part
-    defect = (G - part).tocoo()
-    if peak(defect.data) > SKEW_TOLERANCE * EPS[G.dtype] * largest:
-        worst = int(abs(defect.data).argmax())
-        raise not_skew(G, int(defect.row[worst]), int(defect.col[worst]))
-    return G * 0.5 + part * 0.5 if largest > np.finfo(G.dtype).max / 2 else (G + part) * 0.5
+            worst = np.unravel_index(int(excess.argmax()), G.shape)
+            raise not_skew(G, *map(int, worst))
+        # Halving first would round the smallest floats, so it is done only where the sum overflows.
+        total = G + mirrored
+        return xp.ascontiguousarray(xp.where(xp.isinf(total), G / 2 + mirrored / 2, total / 2))

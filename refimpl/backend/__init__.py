@@ -10,9 +10,9 @@ other backends are subclasses that replace the kernels they can do faster. Its m
 ``registry.py`` finds a backend by its name.
 """
 
-from refimpl.backend.dense import Solve
+from refimpl.backend.dense import Solve, TwoWaySolve
 from refimpl.backend.krylov import Multiplier, Scalar
 from refimpl.backend.numpy_backend import NUMPY, Backend
 from refimpl.backend.registry import MissingBackendError, resolve
 
-__all__ = ["NUMPY", "Backend", "MissingBackendError", "Multiplier", "Scalar", "Solve", "resolve"]
+__all__ = ["NUMPY", "Backend", "MissingBackendError", "Multiplier", "Scalar", "Solve", "TwoWaySolve", "resolve"]

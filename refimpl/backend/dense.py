@@ -18,10 +18,16 @@ LARGEST_BATCHED_INVERSE = 128
 """Up to this size one call inverts a whole stack. Larger ones may use threads, so they go to SciPy's LAPACK."""
 
 
+class TwoWaySolve(Protocol):
+    """A ``Solve`` that can also apply the inverse of the transpose."""
+
+    def __call__(self, rows: Array, /, transposed: bool = False) -> Array: ...
+
+
 class SparseFactors(Protocol):
     """The factors that ``scipy.sparse.linalg.splu`` returns."""
 
-    def solve(self, rhs: Array, /) -> Array: ...
+    def solve(self, rhs: Array, /, trans: str) -> Array: ...
 
 
 class DenseKernels(ArrayKernels):
@@ -50,7 +56,7 @@ class DenseKernels(ArrayKernels):
                 inverses[index] = solve(self.xp.eye(n, dtype=M.dtype)).T
         return inverses
 
-    def lu(self, M: Array) -> Solve:
+    def lu(self, M: Array) -> TwoWaySolve:
         """Factor M by LU with partial pivoting."""
         getrf, getrs = lapack.get_lapack_funcs(("getrf", "getrs"), dtype=M.dtype)
         # To LAPACK, the memory of M is Mᵀ. Factoring that, and solving with the transpose, saves a copy.
@@ -58,9 +64,9 @@ class DenseKernels(ArrayKernels):
         if zero_pivot:
             raise np.linalg.LinAlgError("LU met a zero pivot")
 
-        def solve(rows: Array) -> Array:
+        def solve(rows: Array, transposed: bool = False) -> Array:
             # SciPy's wrapper shifts the pivots in place, so threads must not share them.
-            columns, _ = getrs(factors, pivots.copy(), rows.T, trans=1)
+            columns, _ = getrs(factors, pivots.copy(), rows.T, trans=0 if transposed else 1)
             return columns.T
 
         return solve
@@ -85,9 +91,13 @@ class DenseKernels(ArrayKernels):
 
         return solve
 
-    def sparse_lu(self, factors: SparseFactors) -> Solve:
+    def sparse_lu(self, factors: SparseFactors) -> TwoWaySolve:
         """Solve with sparse factors, which are always computed on the host."""
-        return lambda rows: factors.solve(rows.T).T
+
+        def solve(rows: Array, transposed: bool = False) -> Array:
+            return factors.solve(rows.T, trans="T" if transposed else "N").T
+
+        return solve
 
     def svd(self, A: Array, full: bool) -> tuple[Array, Array, Array]:
         """U, σ and Vᵀ with A = U·diag(σ)·Vᵀ. With ``full``, U and V are square."""

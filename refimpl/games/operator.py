@@ -1,139 +1,89 @@
-"""Products with G, and what is known of its size."""
+"""Products with G, as the solvers see it: scaled, on one backend, and acting on rows."""
 
-import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT64, Array, is_sparse, namespace, norm, power_of_two
+from refimpl._core.arrays import EPS, FLOAT64, Array, random_vector
 from refimpl.backend import Backend, Multiplier, Scalar
-from refimpl.games.matrix_free import MatrixFree, random_vector
+from refimpl.games.matrix import Bounds, Matrix
+from refimpl.games.norms import estimate_norm
 
 DENSE_LIMIT = 100_000_000
-"""The most entries that a sparse or matrix-free game is ever expanded to (800 MB)."""
+"""The most entries that a sparse or matrix-free game is ever expanded to: 800 MB."""
+
+_DENSE_GROWTH = 16
+"""Whoever could store a matrix is taken to have room for this many times its entries."""
+
+KERNEL_ROUNDINGS = 4
+"""Rounding each entry once changes G by at most eps/2·‖|G|‖₂. This allows for entries that were computed."""
+
+_MOST_CANCELLATION = 4
+"""Where signs are mixed, ‖|G|‖₂ grows to √n times ‖G‖₂. But rounding errors have mixed signs too, and do not."""
+
+Product = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
-class Size:
-    """The algorithms work on G/unit, so that no product or square leaves the range of the floats."""
+class Block:
+    """A block M of G that is alone in its rows and columns: (Gx)[rows] = M x[columns]."""
 
-    unit: float
-    bound: float
-    """At least ‖G/unit‖₂, and at least the 2-norm of its entrywise absolute value."""
-    rounding: float
-    """A float64 product with a unit vector is off by at most this much."""
-    estimate: float | None = None
-    """‖G/unit‖₂ from below, if it had to be measured already."""
-
-
-def measure(matrix: Any, largest: float, skew: bool) -> Size:
-    unit = 1.0 if largest == 0 or 2.0**-20 < largest < 2.0**20 else float(power_of_two(largest))
-    matrix = divided(matrix, unit)
-    if isinstance(matrix, MatrixFree):
-        rows, xp = matrix.shape[0], matrix.xp
-        estimate = estimate_norm(
-            lambda v: matrix.multiply(v, xp.empty((1, rows))),
-            lambda v: (matrix if skew else matrix.T).multiply(v, xp.empty((1, matrix.shape[1]))),
-            random_vector(xp, matrix.shape[1], 3)[None],
-            skew,
-        )
-        terms = 16 + math.sqrt(max(matrix.shape))
-        return Size(unit, 2 * estimate, terms * EPS[matrix.dtype] * estimate, estimate)
-    if is_sparse(matrix):
-        bound, terms = _sparse_bound(matrix, skew) if matrix.nnz else (0.0, 0)
-    else:
-        bound, terms = norm(matrix), max(matrix.shape)
-    bound *= 1 + 1e-6
-    return Size(unit, bound, (terms + 2) * EPS[FLOAT64] / 2 * bound)
+    rows: slice
+    columns: slice
+    forward: Product
+    """Multiplies by M."""
+    backward: Product
+    """Multiplies by Mᵀ."""
 
 
-def _sparse_bound(csr: Any, skew: bool) -> tuple[float, int]:
-    """min(‖M‖_F, √(‖M‖₁‖M‖∞)), and the most entries in a row or column."""
-    xp = namespace(csr)
-    magnitudes = type(csr)((abs(csr.data).astype(FLOAT64, copy=False), csr.indices, csr.indptr), csr.shape)
-    row_sum = float((magnitudes @ xp.ones(csr.shape[1])).max())
-    column_sum = row_sum if skew else float((magnitudes.T @ xp.ones(csr.shape[0])).max())
-    terms = int(xp.diff(csr.indptr).max())
-    if not skew:
-        magnitudes.data[:] = 1
-        terms = max(terms, int((magnitudes.T @ xp.ones(csr.shape[0])).max()))
-    del magnitudes
-    return min(norm(csr.data), math.sqrt(row_sum * column_sum)), terms
+class Operator(ABC):
+    """G/unit on one backend. Inside the solvers, "G" means this scaled matrix.
 
+    Attributes
+    ----------
+    matrix : what is stored, divided by ``unit``: G itself, or the payoff matrix A of two players.
+    p, q : the shape of ``matrix``.
+    n : the number of unknowns.
+    """
 
-def divided(matrix: Any, unit: float) -> Any:
-    if unit == 1:
-        return matrix
-    if isinstance(matrix, MatrixFree):
-        return replace(matrix, factor=matrix.factor / unit)
-    if is_sparse(matrix):
-        return type(matrix)((divided(matrix.data, unit), matrix.indices, matrix.indptr), matrix.shape)
-    return matrix / matrix.dtype.type(unit)
+    stores_G: ClassVar[bool]
+    n: int
 
-
-def estimate_norm(
-    forward: Callable[[Array], Array], backward: Callable[[Array], Array], start: Array, skew: bool
-) -> float:
-    """‖M‖₂ from below, by twelve products of Golub-Kahan bidiagonalisation."""
-    current, previous, lengths = start / norm(start), 0.0, [0.0]
-    for product in (forward, backward) * 6:
-        following = product(current)
-        following += (lengths[-1] if skew else -lengths[-1]) * previous
-        lengths.append(norm(following))
-        if not math.isfinite(lengths[-1]):
-            raise ValueError("The operator's output is not finite: it contains NaN or inf.")
-        if lengths[-1] <= 1e-5 * max(lengths):
-            break
-        following /= lengths[-1]
-        current, previous = following, current
-    return float(np.linalg.eigvalsh(np.diag(lengths[1:], -1))[-1])
-
-
-class Operator:
-    """G/unit on one backend, acting on the rows of (k, n) arrays. ``matrix`` is G/unit, or A/unit."""
-
-    def __init__(self, matrix: Any, skew: bool, size: Size, backend: Backend) -> None:
-        self.original, self.matrix = matrix, divided(matrix, size.unit)
-        self.skew, self.size, self.backend, self.xp = skew, size, backend, backend.xp
+    def __init__(self, matrix: Matrix, unit: float, bounds: Bounds, backend: Backend) -> None:
+        self.unscaled = matrix.on(backend)
+        self.matrix = self.unscaled.divided_by(unit)
+        self.unit = unit
+        self.bounds = bounds
+        self.backend = backend
+        self.xp = backend.xp
         self.p, self.q = matrix.shape
-        self.n = self.p if skew else self.p + self.q
-        self.matrix_free, self.sparse = isinstance(matrix, MatrixFree), is_sparse(matrix)
-        self._multipliers: dict[np.dtype, tuple[Multiplier, Multiplier]] = {}
+        self._multipliers: dict[tuple[np.dtype, bool], Multiplier] = {}
 
-    def multipliers(self, dtype: np.dtype) -> tuple[Multiplier, Multiplier]:
-        """Products with A and Aᵀ, or with G twice, for vectors of this dtype."""
-        if dtype not in self._multipliers:
-            M = self.astype(dtype)
-            forward = self._multiplier(M)
-            self._multipliers[dtype] = forward, (forward if self.skew else self._multiplier(M.T))
-        return self._multipliers[dtype]
+    def multiplier(self, dtype: np.dtype, transposed: bool = False) -> Multiplier:
+        """Products of ``matrix``, or of its transpose, with vectors of this dtype."""
+        key = (dtype, transposed)
+        if key not in self._multipliers:
+            matrix = self._in_float64 if dtype == FLOAT64 else self.matrix.astype(dtype)
+            if transposed:
+                matrix = matrix.transposed()
+            self._multipliers[key] = matrix.multiplier(self.backend)
+        return self._multipliers[key]
 
-    def _multiplier(self, M: Any) -> Multiplier:
-        if self.matrix_free:
-            return lambda rows, out, scale: self.backend.squared_norm(M.multiply(rows, out, scale))
-        return self.backend.multiplier(M)
+    @cached_property
+    def _in_float64(self) -> Matrix:
+        return self.matrix.astype(FLOAT64)
 
-    def astype(self, dtype: np.dtype) -> Any:
-        M = self.matrix
-        if self.matrix_free or M.dtype == dtype:
-            return M
-        return type(M)((M.data.astype(dtype), M.indices, M.indptr), M.shape) if self.sparse else M.astype(dtype)
-
+    @abstractmethod
     def multiply(self, rows: Array, out: Array, scale: float) -> Scalar:
-        """The backend's ``Multiplier`` for the whole of G."""
-        forward, backward = self.multipliers(rows.dtype)
-        if self.skew:
-            return forward(rows, out, scale)
-        u, v = slice(self.p), slice(self.p, None)
-        if len(rows) == 1:
-            return forward(rows[:, v], out[:, u], scale) + backward(rows[:, u], out[:, v], -scale)
-        Av, ATu = (self.xp.empty((len(rows), size), rows.dtype) for size in (self.p, self.q))
-        total = forward(rows[:, v].copy(), Av, scale) + backward(rows[:, u].copy(), ATu, -scale)
-        out[:, u], out[:, v] = Av, ATu
-        return total
+        """Set out[i] = scale·G rows[i], both contiguous, and return the sum of the squares of ``out``."""
+
+    @abstractmethod
+    def blocks(self) -> list[Block]:
+        """The parts into which Gx = b falls."""
 
     def apply(self, rows: Array, scale: float = 1.0) -> Array:
         """scale·G times each row, as a new array."""
@@ -141,33 +91,95 @@ class Operator:
         self.multiply(self.xp.ascontiguousarray(rows), out, scale)
         return out
 
+    def apply_transposed(self, rows: Array) -> Array:
+        return self.apply(rows, -1.0)
+
     @cached_property
     def norm(self) -> float:
-        """An estimate of ‖G/unit‖₂ from below, as a rule within a few percent."""
-        if self.size.estimate is not None:
-            return self.size.estimate
-        start = random_vector(self.xp, self.n, 3)[None]
-        return estimate_norm(self.apply, self.apply, start, skew=True)
+        """An estimate of ‖G‖₂ from below, as a rule within a few percent."""
+        if self.bounds.estimate is not None:
+            return self.bounds.estimate
+        start = random_vector(self.xp, self.n, seed=3)[None]
+        return estimate_norm(self.apply, self.apply_transposed, start)
+
+    @cached_property
+    def kernel_level(self) -> float:
+        """The largest singular value that the rounding of G's entries could explain.
+
+        A direction w with ‖Gw‖ ≤ kernel_level·‖w‖ counts as kernel, in ``solve`` and in ``advance``.
+        """
+        most = _MOST_CANCELLATION * self.norm
+        absolute_norm = self.matrix.absolute_norm()
+        if absolute_norm is None:
+            absolute_norm = most / 2  # The middle of its range.
+        return KERNEL_ROUNDINGS * EPS[self.matrix.dtype] * min(max(absolute_norm, self.norm), most)
 
     def dense(self) -> Array:
-        """``matrix`` as a dense array."""
-        return self._expand(self.matrix)
-
-    def dense_original(self) -> Array:
-        return self._expand(self.original)
-
-    def _expand(self, matrix: Any) -> Array:
-        if not self.sparse and not self.matrix_free:
-            return matrix
+        """``matrix`` as a dense array, which must not be written to."""
         self.require_room(self.p, self.q)
-        dense = matrix.toarray()
-        return (dense - dense.T) / 2 if self.matrix_free and self.skew else dense
+        return self.matrix.toarray(self.stores_G)
 
     def require_room(self, rows: int, columns: int) -> None:
         """Refuse a dense matrix that is both huge and far larger than what the game stores."""
-        stored = 0 if self.sparse or self.matrix_free else self.p * self.q
-        if rows * columns > max(DENSE_LIMIT, 16 * stored):
+        if rows * columns > max(DENSE_LIMIT, _DENSE_GROWTH * self.matrix.stored_entries):
             raise ValueError(
                 f"This call needs a dense {rows} x {columns} matrix, which is past the limit of "
                 f"{DENSE_LIMIT:,} entries. Use solve, or Stepper with solver='auto': they need none."
             )
+
+
+class SkewOperator(Operator):
+    """A game given by G itself."""
+
+    stores_G = True
+
+    def __init__(self, matrix: Matrix, unit: float, bounds: Bounds, backend: Backend) -> None:
+        super().__init__(matrix, unit, bounds, backend)
+        self.n = self.p
+
+    def multiply(self, rows: Array, out: Array, scale: float) -> Scalar:
+        return self.multiplier(rows.dtype)(rows, out, scale)
+
+    def blocks(self) -> list[Block]:
+        everything = slice(None)
+        return [Block(everything, everything, self.apply, self.apply_transposed)]
+
+
+class TwoPlayerOperator(Operator):
+    """G = [[0, A], [−Aᵀ, 0]], which is never formed. ``u`` and ``v`` are the players' parts of a state."""
+
+    stores_G = False
+
+    def __init__(self, matrix: Matrix, unit: float, bounds: Bounds, backend: Backend) -> None:
+        super().__init__(matrix, unit, bounds, backend)
+        self.n = self.p + self.q
+        self.u = slice(self.p)
+        self.v = slice(self.p, None)
+
+    def times_A(self, v: Array, /, scale: float = 1.0) -> Array:
+        """scale·Av for each row v, as a new array."""
+        out = self.xp.empty((len(v), self.p), v.dtype)
+        self.multiplier(v.dtype)(self.xp.ascontiguousarray(v), out, scale)
+        return out
+
+    def times_AT(self, u: Array, /, scale: float = 1.0) -> Array:
+        """scale·Aᵀu for each row u, as a new array."""
+        out = self.xp.empty((len(u), self.q), u.dtype)
+        self.multiplier(u.dtype, transposed=True)(self.xp.ascontiguousarray(u), out, scale)
+        return out
+
+    def multiply(self, rows: Array, out: Array, scale: float) -> Scalar:
+        if len(rows) > 1:
+            out[:, self.u] = self.times_A(rows[:, self.v], scale)
+            out[:, self.v] = self.times_AT(rows[:, self.u], -scale)
+            return self.backend.squared_norm(out)
+        # The two parts of a single row are contiguous, so nothing is copied.
+        times_A = self.multiplier(rows.dtype)
+        times_AT = self.multiplier(rows.dtype, transposed=True)
+        return times_A(rows[:, self.v], out[:, self.u], scale) + times_AT(rows[:, self.u], out[:, self.v], -scale)
+
+    def blocks(self) -> list[Block]:
+        return [
+            Block(self.u, self.v, self.times_A, self.times_AT),
+            Block(self.v, self.u, lambda u: self.times_AT(u, -1.0), lambda v: self.times_A(v, -1.0)),
+        ]

@@ -1,96 +1,164 @@
 """Any number of steps at once, in closed form."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from refimpl._core import inputs
-from refimpl._core.arrays import FLOAT64, Array, peak, to_host
-from refimpl._core.errors import ConvergenceError
+from refimpl._core.arrays import EPS, FLOAT64, Array, norm, power_of_two, row_norms
+from refimpl._core.scaling import LARGEST_FLOAT, rounded, scaled_half_step
 from refimpl.backend import Backend, resolve
 from refimpl.games.game import Game, require_game
-from refimpl.linear.schur import Planes, half_steps
+from refimpl.games.rounding import explained_by_rounding
+from refimpl.solvers.closed_form import ClosedFormSteps
+from refimpl.solvers.planes import Planes
+
+_MEASURING_GAIN = 2.0**-18
+"""``Planes.small_frequencies`` rounds at most this share of what a plain product does."""
 
 
 @dataclass(frozen=True)
 class Trajectory:
-    """The last state ``x``, and the ``average`` of the midpoints on the way."""
+    """The result of :func:`advance`."""
 
     x: Array
+    """The last state."""
     average: Array
+    """The mean of the midpoints on the way."""
+    error_bound: Any
+    """At least the error of either, in the 2-norm: a float, or an array with one entry for each start."""
 
 
-def advance(game: Game, x0: Any, eta: float, steps: int, *, backend: str | Backend | None = None) -> Trajectory:
-    r"""Take ``steps`` midpoint steps from states ``x0`` of shape (..., n), at the cost of one Schur form.
+def advance(game: Game, x0: ArrayLike, eta: float, steps: int, *, backend: str | Backend | None = None) -> Trajectory:
+    """Take any number of midpoint steps, at the cost of one Schur form.
 
-    In a plane with equilibrium :math:`z^* = c/(i\omega)`, after T steps,
+    Each invariant plane turns about its equilibrium by a known angle. The kernel, which is the same as for
+    :func:`solve`, does not turn. There x drifts by −ηc a step, unless that part of c is rounding alone.
 
-    .. math:: z_T - z^* = e^{iT\theta} (z_0 - z^*), \qquad
-              \bar z - z^* = \frac{e^{iT\theta} - 1}{i \omega \eta T} (z_0 - z^*).
+    Parameters
+    ----------
+    game : Game
+    x0 : array of shape (..., n)
+        A start, or a stack of starts.
+    eta : float
+        The step size η.
+    steps : int
+        With no steps, both results are ``x0``.
+    backend : str or Backend, optional
+        By default, that of the arrays.
 
-    In the kernel, x drifts by −ηc a step. With no steps, both results are ``x0``.
+    Returns
+    -------
+    Trajectory
+        The last state ``x``, the ``average`` of the midpoints, and an ``error_bound`` for both.
+
+    Examples
+    --------
+    >>> orbit = advance(Game([[0, 1], [-1, 0]], c=[1, 2]), [5, 3], eta=0.3, steps=10**9)
+    >>> orbit.average.round(6)
+    array([ 2., -1.])
     """
     require_game(game)
-    x0, eta, steps = inputs.states(x0, game.n, "x0"), inputs.step_size(eta), inputs.count(steps, "steps", 0)
+    x0 = inputs.states(x0, game.n, "x0")
+    eta = inputs.step_size(eta)
+    steps = inputs.count(steps, "steps", least=0)
     backend = resolve(backend, game, x0)
-    dtype = np.result_type(game.dtype, x0.dtype)
-    rows = backend.asarray(x0).reshape(-1, game.n).astype(FLOAT64)
-    x, average = rows, rows.copy()
-    if steps and len(rows):
-        x, average = Flow(Planes(game.operator(backend)), eta, steps, game.offset)(rows)
-    return Trajectory(rounded(x, dtype).reshape(x0.shape), rounded(average, dtype).reshape(x0.shape))
+    dtype = inputs.result_dtype(game, x0)
+
+    starts = backend.asarray(x0).reshape(-1, game.n).astype(FLOAT64)
+    last = starts
+    average = starts.copy()
+    bounds = np.zeros(len(starts))
+    if steps and len(starts):
+        with np.errstate(all="ignore"):
+            orbit = _Orbit(Planes(game.operator(backend)), eta, steps, game.offset_on(backend))
+            last, average = orbit.steps(starts)
+            bounds = orbit.error_bounds(row_norms(starts), np.maximum(row_norms(last), row_norms(average)), dtype)
+    return Trajectory(
+        x=rounded(last, dtype).reshape(x0.shape),
+        average=rounded(average, dtype).reshape(x0.shape),
+        error_bound=float(bounds[0]) if x0.ndim == 1 else backend.xp.asarray(bounds.reshape(x0.shape[:-1])),
+    )
 
 
-def rounded(states: Array, dtype: np.dtype) -> Array:
-    """A float64 result in the caller's precision, if it fits."""
-    if not peak(states) <= float(np.finfo(dtype).max):
-        raise ConvergenceError(f"The result overflows {dtype}. Scale x and c down, or take a smaller step.")
-    return states.astype(dtype, copy=False)
+class _Orbit:
+    """The steps with a kernel that stands still, and what that and rounding can cost.
 
-
-class Flow:
-    """The affine maps from a start to the state and to the average after T steps."""
+    Times and frequencies are those of the scaled G.
+    """
 
     def __init__(self, planes: Planes, eta: float, steps: int, c: Array | None) -> None:
-        self.planes, xp, T = planes, planes.xp, float(steps)
-        omega = to_host(planes.omega)
-        with np.errstate(all="ignore"):
-            t = half_steps(eta / 2, planes.unit) * omega
-            turn, mean, lag = _gains(t, steps)
-            self.turn, self.mean = xp.asarray(turn), xp.asarray(mean)
-            self.shift = self.mean_shift = 0.0
-            if c is None:
-                return
-            # The two forms of each gain are equal. Each stays finite on its side of t = 1.
-            inverse = -1j / omega / planes.unit
-            push = np.where(t > 1, -turn * inverse, -eta * T * mean)
-            mean_push = np.where(t > 1, lag * inverse, -eta * np.where(t > 1e-100, 0.5j * lag / t, T / 2))
-            c = planes.backend.asarray(c).astype(FLOAT64)[None]
-            z = planes.coordinates(c)
-            # Twice, since a long drift would magnify the rounding left in the planes.
-            drift = planes.outside(c, z)
-            drift = planes.outside(drift, planes.coordinates(drift)) * eta * -T
-            self.shift = planes.states(xp.asarray(push) * z) + drift
-            self.mean_shift = planes.states(xp.asarray(mean_push) * z) + drift / 2
+        self.planes = planes
+        self.h = scaled_half_step(eta / 2, planes.operator.unit)
+        self.time = min(2 * self.h * steps, LARGEST_FLOAT)
+        self.push = 0.0 if c is None else norm(c) * eta * steps
+        """ηT‖c‖, which is as far as c can move x."""
+        self.speed = 0.0 if c is None else norm(c) / planes.operator.unit
+        """‖c‖ for the scaled G."""
+        self.has_kernel = 2 * int(planes.turning.sum()) < planes.n
+        self.dropped_share = 0.0 if c is None or not self.has_kernel else self._rounding_in_kernel(c)
+        self.steps = ClosedFormSteps(planes, eta, steps, c, planes.turning, drifts=not self.dropped_share)
 
-    def __call__(self, rows: Array) -> tuple[Array, Array]:
+    def _rounding_in_kernel(self, c: Array) -> float:
+        """The share of c in the kernel if rounding explains it, and otherwise zero."""
         planes = self.planes
-        with np.errstate(all="ignore"):
-            z = planes.coordinates(rows)
-            x = rows + planes.states(self.turn * z) + self.shift
-            return x, planes.states(self.mean * z) + planes.outside(rows, z) + self.mean_shift
+        c = c[None] / float(power_of_two(norm(c)))
+        z = planes.coordinates(c) * planes.turning
+        w = c - planes.states(z)
+        w -= planes.states(planes.coordinates(w) * planes.turning)
+        # c takes x as far as its equilibrium in a plane, unless the time is too short for that.
+        reach = planes.xp.minimum(self.time, 1 / planes.omega)
+        explained = explained_by_rounding(planes.operator, w, planes.states(1j * reach * z), c)
+        return norm(w) / norm(c) if norm(w) <= explained else 0.0
 
+    def error_bounds(self, start_norms: Array, result_norms: Array, dtype: np.dtype) -> Array:
+        """The planes are exact for a matrix near G, so the error is that distance times a sensitivity.
 
-def _gains(t: np.ndarray, T: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """e^{iTθ} − 1, the average's gain S, and 1 − S, for t = hω. None of them suffers cancellation."""
-    phi = float(T) * np.arctan(t)
-    # A stiff plane turns by almost π a step, and T multiplies only the small remainder.
-    half_turn = np.where(t > 1, 1j ** (T % 4) * np.exp(-1j * float(T) * np.arctan(1 / t)), np.exp(1j * phi))
-    mean = half_turn * np.where(t > 0, half_turn.imag / (float(T) * t), 1)
-    # Re(1 − S) = 1 − (1 − a)(1 − b), with the series of a = 1 − sin(2φ)/2φ and b = 1 − arctan(t)/t.
-    k = np.arange(1, 9)[:, None]
-    a = -np.cumprod(-((2 * phi) ** 2) / (2 * k * (2 * k + 1)), axis=0).sum(axis=0)
-    b = -((-(t**2)) ** k / (2 * k + 1)).sum(axis=0)
-    lag = np.where(phi < 0.1, a + b - a * b, 1 - mean.real) - 1j * mean.imag
-    return 2j * half_turn.imag * half_turn, mean, lag
+        Each result is f(G)x₀ + g(G)c for scalar functions f and g. Skew matrices are normal, and for those
+        ‖f(G) − f(G′)‖ is at most ‖G − G′‖ times the steepest slope of f between their eigenvalues.
+        """
+        planes = self.planes
+        time = self.time
+        distance = planes.backward_error
+        slowest = math.inf
+        if planes.turning.any():
+            slowest = max(float(planes.omega[planes.turning].min()) - distance, 1 / LARGEST_FLOAT)
+
+        # The angle Tθ has the slope ηT/(1 + h²ω²), and no two turned vectors are more than 2 apart.
+        damping = math.hypot(1, self.h * slowest) if slowest < math.inf else math.inf
+        f_slope = time / damping / damping
+        g_size = min(time, 2 / slowest)
+        if self.has_kernel:
+            f_slope = max(f_slope, min(time / damping, 2 / slowest))
+            g_size = time
+        # f(λ) = 1 + λg(λ) ties the slope of g to that of f. The average has the slope of g/ηT.
+        f_slope += min(time, (f_slope + g_size) / slowest / time) if time else 0.0
+        g_slope = min(time * time, (f_slope + g_size) / slowest)
+
+        from_start = distance * f_slope + planes.orthogonality
+        from_c = (distance * g_slope + planes.orthogonality * g_size) * self.speed if self.speed else 0.0
+        bounds = from_start * start_norms + from_c + planes.orthogonality * min(self.push, self.speed * g_size)
+
+        # For the floats given, the kernel may turn slowly after all, and c may push along it.
+        bounds += time * self._kernel_frequency(slowest) * (start_norms + self.push)
+        bounds += self.dropped_share * self.push
+
+        bounds = np.fmin(bounds, result_norms + start_norms + self.push)
+        underflow = planes.n * float(np.finfo(dtype).smallest_subnormal)
+        return bounds + 4 * EPS[dtype] * (result_norms + start_norms) + underflow
+
+    def _kernel_frequency(self, slowest: float) -> float:
+        """At least the true frequency of any plane that counts as kernel."""
+        planes = self.planes
+        still = ~planes.turning
+        if not still.any():
+            return 0.0
+        if planes.operator.matrix.product_eps > EPS[FLOAT64]:
+            return float(planes.omega[still].max()) + planes.backward_error
+        measured = norm(planes.small_frequencies(still, planes.turning))
+        # The tilt towards the other planes is taken out only to first order.
+        tilt = min(1.0, planes.backward_error / slowest)
+        return 2 * measured + planes.backward_error * (tilt + _MEASURING_GAIN)

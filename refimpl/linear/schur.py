@@ -2,21 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-import numpy as np
-
-from refimpl._core.arrays import FLOAT64, Array, namespace
+from refimpl._core.arrays import Array, namespace
 from refimpl.backend import Backend, resolve
-from refimpl.games.game import Game
-from refimpl.games.operator import Operator
+from refimpl.games.game import Game, MatrixLike
 
 
 @dataclass(frozen=True)
 class SchurForm:
-    """G = Q T Qᵀ, with Q orthogonal and T = blockdiag(J(ω₀), J(ω₁), …), where J(ω) = [[0, ω], [−ω, 0]].
+    """G = QTQᵀ, with Q orthogonal and T = blockdiag(J(ω₀), J(ω₁), …), where J(ω) = [[0, ω], [−ω, 0]].
 
-    ``omega`` has n // 2 entries in descending order, zeros included. Odd n ends T with a single zero.
+    ``omega`` has n // 2 entries in descending order, zeros included. For odd n, T ends with a single zero.
     """
 
     Q: Array
@@ -25,77 +21,59 @@ class SchurForm:
     @cached_property
     def T(self) -> Array:
         xp = namespace(self.Q)
-        T, first = xp.zeros(self.Q.shape, self.Q.dtype), 2 * xp.arange(len(self.omega))
-        T[first, first + 1], T[first + 1, first] = self.omega, -self.omega
+        T = xp.zeros(self.Q.shape, self.Q.dtype)
+        even = 2 * xp.arange(len(self.omega))
+        T[even, even + 1] = self.omega
+        T[even + 1, even] = -self.omega
         return T
 
 
-def skew_schur(G_or_game: Any, *, backend: str | Backend | None = None) -> SchurForm:
+def skew_schur(G_or_game: Game | MatrixLike, *, backend: str | Backend | None = None) -> SchurForm:
     """The real Schur form of a skew matrix or of a game. For two players it is one SVD of A.
 
-    Q is not unique, so compare ``omega`` and Q T Qᵀ between implementations.
+    Parameters
+    ----------
+    G_or_game : Game, or a matrix of shape (n, n)
+    backend : str or Backend, optional
+        By default, that of the arrays.
+
+    Returns
+    -------
+    SchurForm
+        ``Q``, ``omega`` and ``T``. Q is not unique, so compare ``omega`` and QTQᵀ between implementations.
+
+    References
+    ----------
+    R. C. Ward and L. J. Gray, *Eigensystem computation for skew-symmetric matrices and a class of symmetric
+    matrices*, ACM Transactions on Mathematical Software 4(3), 1978.
+
+    Examples
+    --------
+    >>> skew_schur([[0, 3, 4], [-3, 0, 0], [-4, 0, 0]]).omega
+    array([5.])
     """
     game = G_or_game if isinstance(G_or_game, Game) else Game(G_or_game)
     operator = game.operator(resolve(backend, game))
-    n, xp = game.n, operator.xp
+    n = game.n
     operator.require_room(n, n)
-    M = operator.dense().astype(game.dtype, copy=False)
-    # Filled by rows, as Qᵀ.
-    basis, omega = (xp.empty if operator.skew else xp.zeros)((n, n), game.dtype), xp.zeros(n // 2, game.dtype)
-    if operator.skew:
-        U, omega[:], V = operator.backend.skew_planes(M)
-        basis[0::2], basis[1::2] = U.T, V.T
+    matrix = operator.dense().astype(game.dtype, copy=False)
+
+    # Qᵀ is filled in, since its rows are contiguous. Rows 2j and 2j + 1 span plane j.
+    Qt = operator.xp.zeros((n, n), game.dtype)
+    omega = operator.xp.zeros(n // 2, game.dtype)
+    if game.players is None:
+        U, omega[:], V = operator.backend.skew_planes(matrix)
+        Qt[0::2] = U.T
+        Qt[1::2] = V.T
     else:
-        p, k = operator.p, min(M.shape)
-        U, omega[:k], Vt = operator.backend.svd(M, full=True)
-        basis[0 : 2 * k : 2, :p], basis[1 : 2 * k : 2, p:] = U.T[:k], Vt[:k]
-        if p > k:
-            basis[2 * k :, :p] = U.T[k:]
+        p, q = game.players
+        k = min(p, q)
+        U, omega[:k], Vt = operator.backend.svd(matrix, full=True)
+        Qt[0 : 2 * k : 2, :p] = U.T[:k]
+        Qt[1 : 2 * k : 2, p:] = Vt[:k]
+        # The larger player's other singular vectors lie in the kernel.
+        if p > q:
+            Qt[2 * k :, :p] = U.T[k:]
         else:
-            basis[2 * k :, p:] = Vt[k:]
-    return SchurForm(basis.T, omega * game.dtype.type(game.size.unit))
-
-
-class Planes:
-    """The planes of G/unit in float64, without a basis of the kernel.
-
-    A state has the complex coordinate z = u·x + i v·x in the plane (u, v), where G multiplies by −iω.
-    """
-
-    def __init__(self, operator: Operator) -> None:
-        self.backend, self.xp, self.n = operator.backend, operator.xp, operator.n
-        self.unit = operator.size.unit
-        M = operator.dense().astype(FLOAT64, copy=False)
-        if operator.skew:
-            U, self.omega, V = self.backend.skew_planes(M)
-            U, self.first, self.second = U[:, : len(self.omega)], slice(None), slice(None)
-        else:
-            U, self.omega, Vt = self.backend.svd(M, full=False)
-            V, self.first, self.second = Vt.T, slice(operator.p), slice(operator.p, None)
-        self.U, self.V = U, V
-        # Only the larger player, or an odd dimension, can reach outside the planes.
-        self.spare = slice(0)
-        if 2 * len(self.omega) < self.n:
-            self.spare = self.first if len(U) >= len(V) else self.second
-
-    def coordinates(self, rows: Array) -> Array:
-        matmul = self.backend.matmul
-        return matmul(rows[:, self.first], self.U) + 1j * matmul(rows[:, self.second], self.V)
-
-    def states(self, z: Array) -> Array:
-        rows = self.xp.zeros((len(z), self.n))
-        rows[:, self.first] = self.backend.matmul(self.xp.ascontiguousarray(z.real), self.U.T)
-        rows[:, self.second] += self.backend.matmul(self.xp.ascontiguousarray(z.imag), self.V.T)
-        return rows
-
-    def outside(self, rows: Array, z: Array) -> Array:
-        """The part of each row that lies in no plane, given its coordinates z."""
-        part = self.xp.zeros(rows.shape)
-        if self.spare != slice(0):
-            part[:, self.spare] = (rows - self.states(z))[:, self.spare]
-        return part
-
-
-def half_steps(h: float, unit: float) -> float:
-    """h·unit, the half step for G/unit. It stays finite, so that a zero frequency never turns."""
-    return min(h * unit, float(np.finfo(FLOAT64).max))
+            Qt[2 * k :, p:] = Vt[k:]
+    return SchurForm(Qt.T, omega * game.dtype.type(operator.unit))

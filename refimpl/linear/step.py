@@ -2,28 +2,39 @@
 
 import math
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from refimpl._core import inputs
-from refimpl._core.arrays import EPS, FLOAT64, Array, norm, power_of_two, row_norms
+from refimpl._core.arrays import EPS, FLOAT64, Array, norm, row_norms
 from refimpl._core.errors import ConvergenceError
+from refimpl._core.scaling import rounded, scaled_half_step
 from refimpl.backend import Backend, resolve
 from refimpl.games.game import Game, require_game
-from refimpl.linear.advance import Flow, rounded
-from refimpl.linear.schur import Planes, half_steps
-from refimpl.linear.stored_step import TABLE_SIZE, Table
+from refimpl.linear.stored_step import StoredStep, can_store
 from refimpl.solvers.arnoldi import DEFAULT_RESTART
 from refimpl.solvers.budget import Budget
-from refimpl.solvers.methods import SOLVERS, Factored, plan
-from refimpl.solvers.refinement import Equation, Stalled
+from refimpl.solvers.equation import StepEquation, Task
+from refimpl.solvers.judge import Midpoint
+from refimpl.solvers.names import SolverChoice, require_solver
+from refimpl.solvers.plan import Failure, Plan
+from refimpl.solvers.planner import plan
+from refimpl.solvers.protocol import Answer, OutOfBudget, Solver
+
+_OUTER_ROUNDINGS = 4
+"""Forming x − hc and then 2m − x rounds each of x and hc at most this many times, in eps."""
+
+_LENGTH_MARGIN = 1.001
+"""Covers the rounding of the lengths in a bound that is made of lengths alone."""
 
 
 class Step(NamedTuple):
     """The result of a step, in the shape and precision of the state given."""
 
     x: Array
+    """The next state."""
     midpoint: Array
     error_bound: Any
     """At least ‖x − exact‖₂: a float, or an array with one entry for each state of a stack."""
@@ -33,181 +44,231 @@ class Step(NamedTuple):
     """The solver that gave the answer."""
 
 
+class StepOptions(TypedDict, total=False):
+    """The keywords of :func:`step`, for functions that pass them on."""
+
+    solver: SolverChoice
+    rtol: float | None
+    backend: str | Backend | None
+    max_calls: int | None
+    restart: int | None
+
+
 def step(
     game: Game,
-    x: Any,
+    x: ArrayLike,
     eta: float,
     *,
-    solver: str = "auto",
+    solver: SolverChoice = "auto",
     rtol: float | None = None,
     backend: str | Backend | None = None,
     max_calls: int | None = None,
     restart: int | None = None,
 ) -> Step:
-    r"""One implicit midpoint step :math:`x^+ = x - \eta F((x + x^+)/2)`, from states of shape (..., n).
+    """One implicit midpoint step, x⁺ = x − ηF((x + x⁺)/2).
 
-    With :math:`h = \eta/2`, the midpoint m solves :math:`(I + hG) m = x - hc`, and :math:`x^+ = 2m - x`.
+    With h = η/2, the midpoint m solves (I + hG) m = x − hc, and x⁺ = 2m − x.
 
     Parameters
     ----------
-    solver : "auto", "direct", "schur", "minres", "chebyshev", "gmres" or "fixed_point".
-    rtol : the error that an iterative solver may leave, relative to the larger of ‖x‖ and ‖x⁺‖.
-        The default is 1e-10 in float64 and 1e-5 in float32. Factorisations go to rounding level.
-    max_calls : an iterative solver's budget of products with G. The default grows with η‖G‖.
-    restart : the length of a GMRES cycle.
+    game : Game
+    x : array of shape (..., n)
+        A state, or a stack of states.
+    eta : float
+        The step size η, which may be any positive number.
+    solver : {"auto", "direct", "schur", "minres", "chebyshev", "gmres", "fixed_point"} or a Solver class
+        "auto" chooses, and tries the next solver if one fails.
+    rtol : float, optional
+        The error that an iterative solver may leave, relative to the larger of ‖x‖ and ‖x⁺‖. The default is
+        1e-10 in float64 and 1e-5 in float32. Factorisations go to the level of rounding.
+    backend : str or Backend, optional
+        By default, that of the arrays.
+    max_calls : int, optional
+        An iterative solver's budget of products with G. The default grows with η‖G‖.
+    restart : int, optional
+        The length of a cycle of "gmres".
+
+    Returns
+    -------
+    Step
+        The next state ``x``, the ``midpoint``, an ``error_bound``, the ``operator_calls`` and the ``solver``.
 
     Raises
     ------
     ConvergenceError
         If the tolerance is not met. Its ``x`` is the best next state found.
+
+    References
+    ----------
+    G. Xue and J. P. Bailey, *Implicit Midpoint Gradient Descent: Fast and Learning rate free convergence for
+    Zero-Sum Games*, arXiv:2607.09950.
+
+    Examples
+    --------
+    >>> step(Game([[0, 1], [-1, 0]]), [1, 0], eta=1).x
+    array([0.6, 0.8])
     """
     require_game(game)
     x = inputs.states(x, game.n)
-    dtype = game.dtype if x.dtype == game.dtype else FLOAT64
-    return _Step(game, eta, solver, rtol, max_calls, restart, resolve(backend, game, x), dtype)(x)
+    backend = resolve(backend, game, x)
+    return _PlannedStep(game, eta, inputs.result_dtype(game, x), backend, solver, rtol, max_calls, restart)(x)
 
 
 class Stepper:
-    """Repeated steps of one size on one game. It factors once, and ``stepper(x)`` is ``step(game, x, …)``."""
+    """Repeated steps of one size on one game. It factors once, and ``stepper(x)`` is ``step(game, x, eta, …)``.
+
+    It takes the parameters of :func:`step`. A copy, or one loaded from a pickle, factors again.
+
+    Examples
+    --------
+    >>> stepper = Stepper(Game([[0, 1], [-1, 0]]), eta=1)
+    >>> stepper(stepper([1, 0]).x).x
+    array([-0.28,  0.96])
+    """
+
+    def __init__(self, game: Game, eta: float, **options: Unpack[StepOptions]) -> None:
+        require_game(game)
+        self._game = game
+        self._eta = inputs.step_size(eta)
+        self._options = options
+        self._steps: dict[tuple[int, np.dtype], _PlannedStep] = {}
+        usual = self._planned(None)
+        usual.prepare()
+        self._stored = usual.stored
+
+    @property
+    def game(self) -> Game:
+        return self._game
+
+    def __call__(self, x: ArrayLike) -> Step:
+        if self._stored is not None:
+            fields = self._stored.single(x)
+            if fields is not None:
+                return Step(*fields)
+        x = inputs.states(x, self._game.n)
+        return self._planned(x)(x)
+
+    def _planned(self, x: Array | None) -> "_PlannedStep":
+        """A state of another precision or device than the game's needs factors of its own."""
+        options = self._options
+        backend = resolve(options.get("backend"), self._game, x)
+        dtype = inputs.result_dtype(self._game, x)
+        key = (id(backend), dtype)
+        if key not in self._steps:
+            others: dict[str, Any] = {name: value for name, value in options.items() if name != "backend"}
+            self._steps[key] = _PlannedStep(self._game, self._eta, dtype, backend, **others)
+        return self._steps[key]
+
+    def __getstate__(self) -> tuple[Game, float, StepOptions]:
+        return self._game, self._eta, self._options
+
+    def __setstate__(self, state: tuple[Game, float, StepOptions]) -> None:
+        game, eta, options = state
+        Stepper.__init__(self, game, eta, **options)
+
+
+class _PlannedStep:
+    """A step for one precision and one backend. In either precision, states are scaled and checked in float64."""
 
     def __init__(
         self,
         game: Game,
         eta: float,
-        *,
-        solver: str = "auto",
+        dtype: np.dtype,
+        backend: Backend,
+        solver: SolverChoice = "auto",
         rtol: float | None = None,
-        backend: str | Backend | None = None,
         max_calls: int | None = None,
         restart: int | None = None,
     ) -> None:
-        require_game(game)
-        self.game, self._backend = game, backend
-        self._options = (eta, solver, rtol, max_calls, restart)
-        self._usual = _Step(game, *self._options, resolve(backend, game), game.dtype)
-        self._usual.prepare()
-        self._steps = {(self._usual.backend, game.dtype): self._usual}
-        self._table = self._usual.table
-
-    def __call__(self, x: Any) -> Step:
-        if self._table is not None and (result := self._table.single(x)):
-            return Step(*result)
-        x = inputs.states(x, self.game.n)
-        key = resolve(self._backend, self.game, x), (x.dtype if x.dtype == self.game.dtype else FLOAT64)
-        if key not in self._steps:
-            self._steps[key] = _Step(self.game, *self._options, *key)
-        return self._steps[key](x)
-
-
-class _Step:
-    """A step for one backend and one precision. States are scaled and checked in float64 in either."""
-
-    def __init__(
-        self,
-        game: Game,
-        eta: float,
-        solver: str,
-        rtol: float | None,
-        max_calls: int | None,
-        restart: int | None,
-        backend: Backend,
-        dtype: np.dtype,
-    ) -> None:
-        if solver not in SOLVERS:
-            raise ValueError(f"Unknown solver {solver!r}. Choose one of: {', '.join(SOLVERS)}.")
+        require_solver(solver)
         if restart is not None and solver != "gmres":
             raise ValueError(f"restart is an option of solver='gmres', not of {solver!r}.")
-        self.game, self.eta, self.backend, self.dtype = game, inputs.step_size(eta), backend, dtype
-        self.operator, self.h = game.operator(backend), half_steps(self.eta / 2, game.size.unit)
-        self.rtol = inputs.tolerance(rtol, dtype)
-        self.c = None if game.offset is None else backend.asarray(game.offset).astype(FLOAT64, copy=False)
-        self.c_norm = 0.0 if self.c is None else norm(self.c)
-        max_calls = None if max_calls is None else inputs.count(max_calls, "max_calls")
-        restart = DEFAULT_RESTART if restart is None else inputs.count(restart, "restart")
-        self.table = None
-        if solver == "auto" and game.n <= TABLE_SIZE and backend.xp is np and not self.operator.matrix_free:
-            self.table = Table(self.operator, self.eta, self.c, dtype)
-        self._plan = (solver, self.operator, self.h, dtype, self.rtol, max_calls, restart)
+        eta = inputs.step_size(eta)
+        operator = game.operator(backend)
+        c = game.offset_on(backend)
+        self.task = Task(
+            operator,
+            h=scaled_half_step(eta / 2, operator.unit),
+            dtype=dtype,
+            rtol=inputs.tolerance(rtol, dtype),
+            max_calls=None if max_calls is None else inputs.count(max_calls, "max_calls"),
+            restart=DEFAULT_RESTART if restart is None else inputs.count(restart, "restart"),
+            eta=eta,
+            c=c,
+            c_norm=0.0 if c is None else norm(c),
+        )
+        self.solver = solver
+        self.stored = StoredStep(self.task) if solver == "auto" and can_store(operator) else None
 
     @cached_property
-    def methods(self) -> list[Any]:
-        return plan(*self._plan)
-
-    @cached_property
-    def flow(self) -> Flow:
-        return Flow(Planes(self.operator), self.eta, 1, self.c)
+    def plan(self) -> Plan[Solver]:
+        return plan(self.task, self.solver)
 
     def prepare(self) -> None:
-        if self.table is None:
-            first = self.methods[0]
+        if self.stored is None:
             with np.errstate(all="ignore"):
-                _ = self.flow if first is None else isinstance(first, Factored) and first.inverse
+                self.plan.prepare()
 
     def __call__(self, x: Array) -> Step:
-        x = self.backend.asarray(x)
-        if self.table is not None and (result := self.table.single(x) or self.table.stack(x)):
-            return Step(*result)
-        xp, rows = self.backend.xp, x.reshape(-1, self.game.n)
-        if not len(rows):
-            return Step(x.astype(self.dtype), x.astype(self.dtype), xp.zeros(x.shape[:-1]), 0, "none")
+        operator = self.task.operator
+        dtype = self.task.dtype
+        x = operator.backend.asarray(x)
+        if not x.size:
+            return Step(x.astype(dtype), x.astype(dtype), operator.xp.zeros(x.shape[:-1]), 0, "none")
+        if self.stored is not None:
+            fields = self.stored.single(x) or self.stored.stack(x)
+            if fields is not None:
+                return Step(*fields)
+
         budget = Budget()
+        # Overflow is not an event here: the judge sees it in the residual, and the result is checked at the end.
         with np.errstate(all="ignore"):
-            following, m, bound, solver = self._solve(rows, budget, x.shape)
-        following, m = (rounded(y, self.dtype).reshape(x.shape) for y in (following, m))
-        bound = float(bound[0]) if x.ndim == 1 else xp.asarray(bound.reshape(x.shape[:-1]))
-        return Step(following, m, bound, math.ceil(budget.spent), solver)
-
-    def _solve(self, rows: Array, budget: Budget, shape: tuple[int, ...]) -> tuple[Array, Array, Any, str]:
-        xp, x_norm, push = self.backend.xp, row_norms(rows), self.eta / 2 * self.c_norm
-        # Each row is scaled to a norm of about 1, by a power of two.
-        units = power_of_two(np.minimum(np.maximum(x_norm, push), 1e308))
-        unit = float(units[0]) if len(rows) == 1 else xp.asarray(units)[:, None]
-        r = xp.ascontiguousarray(xp.divide(rows, unit, dtype=FLOAT64))
-        if self.c is not None:
-            mantissa, exponent = math.frexp(self.eta / 2)
-            shift = xp.asarray(exponent + 1 - np.frexp(units)[1])[:, None]
-            r -= xp.ldexp(self.c, shift) * mantissa
-        equation = Equation(self.operator, self.h, r, x_norm / units)
-        for method in self.methods:
-            if method is None:
-                following, m = self.flow(rows.astype(FLOAT64, copy=False))
-                scaled = m / unit
-                error = equation.error(row_norms(scaled), row_norms(equation.residual(scaled))) * units
-                error += row_norms(following - m - (m - rows)) / 2
-                budget.spend(1)
-                break
-            budget.limit = math.inf
+            equation = StepEquation(self.task, x.reshape(-1, operator.n))
             try:
-                m, error = method.solve(equation, budget)
-            except Stalled as stall:
-                if method is not self.methods[-1]:
-                    continue
-                left = float(np.max(row_norms(equation.residual(stall.m)) / equation.r_norm.clip(1e-300)))
-                best = (2 * stall.m * unit - rows).astype(self.dtype).reshape(shape)
-                raise ConvergenceError(self._explain(method.name, str(stall), left), best) from None
-            m *= unit
-            following, error = m - rows, error * units
-            following += m
-            break
-        size = row_norms(following)
-        bound = 2 * error + 4 * EPS[FLOAT64] * (x_norm + push) + EPS[self.dtype] * size
-        # The exact step is no longer than ‖x‖ + η‖c‖, which bounds the error where the residual cannot.
-        bound = np.fmin(bound, (size + x_norm + 2 * push) * 1.001)
-        underflow = self.game.n * float(np.finfo(self.dtype).smallest_subnormal) * (x_norm + self.c_norm > 0)
-        return following, m, bound + underflow, "schur" if method is None else method.name
+                answer, solver = self.plan.run(lambda solver: solver.step(equation, budget), budget)
+            except Failure as failure:
+                raise self._explained(failure, equation, x.shape) from None
+            bounds = self._error_bounds(equation, answer)
+        return Step(
+            x=rounded(answer.x_next, dtype).reshape(x.shape),
+            midpoint=rounded(answer.midpoint, dtype).reshape(x.shape),
+            error_bound=float(bounds[0]) if x.ndim == 1 else operator.xp.asarray(bounds.reshape(x.shape[:-1])),
+            operator_calls=math.ceil(budget.spent),
+            solver=solver.name,
+        )
 
-    def _explain(self, solver: str, cause: str, residual: float) -> str:
-        remedy = "Use solver='direct' or 'schur', a smaller eta or a larger rtol."
-        if solver == "fixed_point":
-            remedy = "It needs η‖G‖ < 2. Use solver='minres' or 'chebyshev', which converge at every step size."
-        elif solver == "direct":
-            remedy = "Use solver='schur' or a smaller eta."
-        elif solver == "gmres":
-            remedy = "Raise restart or max_calls, or use solver='minres', which never restarts."
-        elif "calls" in cause:
+    def _error_bounds(self, equation: StepEquation, answer: Answer) -> Array:
+        dtype = self.task.dtype
+        x_next_norm = row_norms(answer.x_next)
+        bounds = 2 * answer.error + _OUTER_ROUNDINGS * EPS[FLOAT64] * (equation.x_norm + equation.hc_norm)
+        bounds += EPS[dtype] * x_next_norm
+
+        # The exact step is no longer than ‖x‖ + η‖c‖, which bounds the error where the residual cannot.
+        longest_exact = equation.x_norm + 2 * equation.hc_norm
+        bounds = np.fmin(bounds, (x_next_norm + longest_exact) * _LENGTH_MARGIN)
+
+        underflow = equation.operator.n * float(np.finfo(dtype).smallest_subnormal)
+        return bounds + underflow * (equation.x_norm + self.task.c_norm > 0)
+
+    def _explained(self, failure: Failure, equation: StepEquation, shape: tuple[int, ...]) -> ConvergenceError:
+        task = self.task
+        m = failure.stall.best
+        if m is None:
+            m = task.operator.xp.zeros_like(equation.r)
+        # In the terms of rtol: the bound on the error of x⁺, relative to the size of the state.
+        best = Midpoint.of(equation, m)
+        scale = np.maximum(equation.scale, best.m_norm)
+        error = float(np.max(2 * best.residual_norm / scale, where=best.residual_norm > 0, initial=0))
+
+        remedy = failure.solver.remedy
+        if failure.out_of_memory:
+            remedy = "A factorisation did not fit in memory. Free some, take a smaller eta, or raise max_calls."
+        elif isinstance(failure.stall, OutOfBudget) and remedy == Solver.remedy:
             remedy = "Raise max_calls, or use solver='direct' or 'schur'."
-        return (
-            f"The {solver} solver did not converge: {cause}, at η‖G‖ ≈ {2 * self.h * self.operator.norm:.3g} with "
-            f"a relative residual of {residual:.1e} (rtol = {self.rtol:g}). {remedy} "
-            "The best iterate is in this error's x."
+        return ConvergenceError(
+            f"The {failure.solver.name} solver did not converge: {failure}, at η‖G‖ ≈ "
+            f"{2 * task.h * task.operator.norm:.3g} with a relative error of up to {error:.1e} "
+            f"(rtol = {task.rtol:g}). {remedy} The best iterate is in this error's x.",
+            (2 * m * equation.unit - equation.x).astype(task.dtype).reshape(shape),
         )

@@ -5,77 +5,124 @@ from typing import Any
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT64, norm, row_norms
+from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, norm, row_norms
+from refimpl.games.matrix_free import MatrixFree
 from refimpl.games.operator import Operator
-from refimpl.linear.advance import Flow
-from refimpl.linear.schur import Planes, half_steps
+from refimpl.solvers.closed_form import ClosedFormSteps
+from refimpl.solvers.equation import Task
+from refimpl.solvers.planes import Planes
 
-TABLE_SIZE = 32
-"""The most unknowns for which the default step is stored."""
+LARGEST_STORED_GAME = 32
+"""The most unknowns for which the default step is stored. Up to here, a whole inverse costs less than a plan."""
 
-Fields = tuple[np.ndarray, np.ndarray, Any, int, str]
+_MILD_STIFFNESS = 100
+"""A stored map must keep the norm of every state, which LU does only up to about this h‖G‖."""
+
+_SAFE_NORM: dict[np.dtype, float] = {FLOAT64: 1e140, FLOAT32: 1e25}
+"""Between this ‖x‖ and its reciprocal, a product with the stored map stays among the normal floats."""
+
+_TRIVIAL_DEFECT = 1.001
+"""The exact K and the computed one both lie within 1/2 of I/2, so their distance is at most about 1."""
+
+Fields = tuple[Array, Array, Any, int, str]
+"""The fields of a ``Step``."""
 
 
-class Table:
-    """[x⁺, m] = x W + b, with an error bound that is affine in ‖x‖.
+def can_store(operator: Operator) -> bool:
+    return operator.n <= LARGEST_STORED_GAME and operator.xp is np and not isinstance(operator.matrix, MatrixFree)
 
-    A call gives the fields of a ``Step``, or None for a state that needs the general path.
+
+class StoredStep:
+    """[x⁺, m] = xW + b for a row x, with the error bound slope·‖x‖ + intercept.
+
+    W holds R = 2K − I and K = (I + hG)⁻¹ side by side. States are rows, so every matrix here is transposed.
     """
 
-    def __init__(self, operator: Operator, eta: float, c: np.ndarray | None, dtype: np.dtype) -> None:
-        n, h = operator.n, half_steps(eta / 2, operator.size.unit)
-        self.n, self.dtype, self.shape = n, dtype, (n,)
-        identity, stiffness = np.eye(n), h * operator.size.bound
-        # A stored map must keep the norm of every state, which LU does only for a mild step.
-        self.solver = "direct" if stiffness <= 100 else "schur"
+    def __init__(self, task: Task) -> None:
+        operator = task.operator
+        n = operator.n
+        self.n = n
+        self.shape = (n,)
+        self.dtype = task.dtype
+        self.solver = "direct" if task.stiffness <= _MILD_STIFFNESS else "schur"
+        self.largest_norm = _SAFE_NORM[task.dtype]
+        self.smallest_norm = 1 / self.largest_norm
+        identity = np.eye(n)
         with np.errstate(all="ignore"):
-            # States are rows, so hG and K = (I + hG)⁻¹ stand here transposed.
-            hG = operator.apply(identity, h)
-            push = np.zeros(n) if c is None else c * (-eta / 2)
+            hG = operator.apply(identity, task.h)
             if self.solver == "direct":
-                K = np.linalg.inv(identity + hG)
-                m = push @ K
+                K, m = _by_elimination(task, hG)
             else:
-                planes = Planes(operator)
-                K = Flow(planes, eta, 1, None)(identity)[1]
-                m = push if c is None else Flow(planes, eta, 1, c)(np.zeros((1, n)))[1][0]
-            noise, rounding = (n + 4) * EPS[FLOAT64] * (1 + stiffness), (n + 3) * EPS[dtype]
+                K, m = _by_planes(task)
+
+            # Rounding in a residual, and in the product with W: an eps for each term, and a few for the sums.
+            noise = (n + 4) * EPS[FLOAT64] * (1 + task.stiffness)
+            rounding = (n + 3) * EPS[task.dtype]
             defect = norm(identity - K - K @ hG) + noise * math.sqrt(n)
-            self.slope = 4 * (defect if defect < 1.001 else 1.001) + rounding * math.sqrt(n)
-            # The same rounding of R recurs in every step, so it is brought as near to orthogonal as floats allow.
-            R = (2 * K - identity).astype(np.longdouble)
-            self.W = np.concatenate([R - R @ (R.T @ R - identity) / 2, K], axis=1, dtype=dtype)
-            self.b, self.intercept = None, 0.0
-            # Outside this range of ‖x‖, the product could leave the normal floats.
-            self.low, self.high = (1e-140, 1e140) if dtype == FLOAT64 else (1e-25, 1e25)
-            if c is not None:
-                self.b = np.concatenate([2 * m, m]).astype(dtype)
-                self.intercept = 2 * norm(push - m - m @ hG) + 2 * (noise + rounding) * norm(m)
-                self.intercept += 4 * EPS[FLOAT64] * norm(push)
-                if not self.intercept + norm(m) < self.high:
-                    self.high = 0.0
+            # R has twice the error of K, and making it orthogonal moves it by at most as much again.
+            self.slope = 4 * min(_TRIVIAL_DEFECT, defect) + rounding * math.sqrt(n)
+            self.W = np.concatenate([_nearest_orthogonal(2 * K - identity, identity), K], axis=1, dtype=task.dtype)
+
+            self.b: Array | None = None
+            self.intercept = 0.0
+            if task.c is not None:
+                hc = task.eta / 2 * task.c
+                self.b = np.concatenate([2 * m, m]).astype(task.dtype)
+                residual = norm(hc + m + m @ hG) + 2 * EPS[FLOAT64] * norm(hc)
+                self.intercept = 2 * (residual + (noise + rounding) * norm(m))
+                if not self.intercept + norm(m) < self.largest_norm:
+                    self.largest_norm = 0.0  # No state is safe.
 
     def single(self, x: Any) -> Fields | None:
+        """The step from one unchecked state, or None if that needs the general path."""
         if type(x) is not np.ndarray or x.dtype != self.dtype or x.shape != self.shape:
             return None
-        size = math.hypot(*x.tolist())
-        if not self.low < size < self.high:
+        x_norm = math.hypot(*x.tolist())
+        if not self.smallest_norm < x_norm < self.largest_norm:  # NaN and inf end here too.
             return None
         both = x.dot(self.W)
         if self.b is not None:
             both += self.b
-        return both[: self.n], both[self.n :], self.slope * size + self.intercept, 0, self.solver
+        return both[: self.n], both[self.n :], self.slope * x_norm + self.intercept, 0, self.solver
 
-    def stack(self, x: np.ndarray) -> Fields | None:
-        if x.ndim == 1 or not x.size:
+    def stack(self, x: Array) -> Fields | None:
+        """The same for a checked stack of states."""
+        if x.ndim == 1:
             return None
-        rows = x.reshape(-1, self.n).astype(self.dtype, copy=False)
-        size = row_norms(rows)
-        if not (self.low < size.min() and size.max() < self.high):
+        n = self.n
+        rows = x.reshape(-1, n).astype(self.dtype, copy=False)
+        x_norm = row_norms(rows)
+        if not (self.smallest_norm < x_norm.min() and x_norm.max() < self.largest_norm):
             return None
-        following, m = rows @ self.W[:, : self.n], rows @ self.W[:, self.n :]
+        x_next = rows @ self.W[:, :n]
+        m = rows @ self.W[:, n:]
         if self.b is not None:
-            following += self.b[: self.n]
-            m += self.b[self.n :]
-        bound = (self.slope * size + self.intercept).reshape(x.shape[:-1])
-        return following.reshape(x.shape), m.reshape(x.shape), bound, 0, self.solver
+            x_next += self.b[:n]
+            m += self.b[n:]
+        bounds = (self.slope * x_norm + self.intercept).reshape(x.shape[:-1])
+        return x_next.reshape(x.shape), m.reshape(x.shape), bounds, 0, self.solver
+
+
+def _by_elimination(task: Task, hG: Array) -> tuple[Array, Array]:
+    """K, and the midpoint of a step from zero."""
+    identity = np.eye(len(hG))
+    K = task.operator.backend.lu(identity - hG)(identity)
+    if task.c is None:
+        return K, np.zeros(len(K))
+    return K, (-task.eta / 2 * task.c) @ K
+
+
+def _by_planes(task: Task) -> tuple[Array, Array]:
+    planes = Planes(task.operator)
+    zero = np.zeros((1, planes.n))
+    _, K = ClosedFormSteps(planes, task.eta, 1, None)(np.eye(planes.n))
+    if task.c is None:
+        return K, zero[0]
+    _, m = ClosedFormSteps(planes, task.eta, 1, task.c)(zero)
+    return K, m[0]
+
+
+def _nearest_orthogonal(R: Array, identity: Array) -> Array:
+    """A Newton-Schulz step in extended precision. The same rounding of R recurs in every step, and would add up."""
+    R = R.astype(np.longdouble)
+    return R - R @ (R.T @ R - identity) / 2

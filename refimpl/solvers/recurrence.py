@@ -1,76 +1,111 @@
-r"""Three matrix-free solvers that share one recurrence, and differ only in its weights α.
+"""The recurrence that ``minres``, ``chebyshev`` and ``fixed_point`` share. They differ only in its weights α.
 
-With :math:`p_0 = r` and :math:`p_{-1} = 0`,
+To solve (I + hG) m = r, start from m₀ = 0, p₀ = r and p₋₁ = 0, and repeat
 
-.. math:: m_{k+1} = m_k + \alpha_k p_k, \qquad p_{k+1} = (1 - \alpha_{k-1}) p_{k-1} - \alpha_k hG p_k.
+    mₖ₊₁ = mₖ + αₖ pₖ,        pₖ₊₁ = (1 − αₖ₋₁) pₖ₋₁ − αₖ hG pₖ.
 
-For any weights the residual of :math:`m_{k+1}` is :math:`p_{k+1} + (1 - \alpha_k) p_k`. The two terms are
-orthogonal, because one is an odd and the other an even polynomial in the skew G.
+For any weights, the residual of mₖ₊₁ is pₖ₊₁ + (1 − αₖ) pₖ. Its two terms are orthogonal, because one is an
+odd and the other an even polynomial in the skew G. So its norm costs nothing but ‖pₖ₊₁‖.
 
-- ``fixed_point``: α = 1, the series :math:`\sum (-hG)^k r`.
-- ``chebyshev``: :math:`\alpha = 2/(1 + \sqrt{1 + h^2\|G\|^2})`, for which the p are Chebyshev polynomials
-  of the second kind in G. No inner product enters.
-- ``minres``: :math:`\alpha_k = \|r_k\|^2 / \|(I + hG) p_k\|^2`, which gives the iterates of full GMRES.
-
-In a two-player game, a p that lies on one player's side is followed by one on the other's. So an
-iteration needs only A or Aᵀ, and half of each vector.
+In a two-player game, a p that lies on one player's side is followed by one on the other's. So an iteration
+needs only A or Aᵀ, and half of each vector.
 """
 
 import math
-
-import numpy as np
+from typing import NamedTuple, Protocol
 
 from refimpl._core.arrays import EPS, Array
-from refimpl.games.operator import Operator
+from refimpl.backend import Multiplier, Scalar
+from refimpl.games.operator import Operator, TwoPlayerOperator
 from refimpl.solvers.budget import Budget
-from refimpl.solvers.refinement import Stalled
+
+_ONE_SIDED_ROUNDING = 9e-4
+"""Working on one side at a time has a rounding error of eps·h²‖A‖². Below this, a refinement gains three digits."""
 
 
-def iterate(operator: Operator, h: float, r: Array, target: float, budget: Budget, weight: float | None) -> Array:
-    """m with a residual of norm ``target``, or the last iterate. A ``weight`` of None means minres."""
-    backend, xp = operator.backend, operator.xp
-    if not operator.skew and h * operator.size.bound < 0.03 / math.sqrt(EPS[r.dtype]):
-        # m_u = r_u leaves a residual on v's side alone, at a rounding error of eps·h²‖A‖².
-        forward, backward = operator.multipliers(r.dtype)
-        m_u, p = r[:, : operator.p].copy(), xp.empty((len(r), operator.q), r.dtype)
-        backward(m_u, p, h)
-        p += r[:, operator.p :]
-        sides = [(xp.zeros_like(p), forward, h, xp.empty_like(m_u)), (m_u, backward, -h, xp.empty_like(p))]
-        cost = 0.5
-        budget.spend(cost)
-    else:
-        p, cost = r.copy(), 1.0
-        sides = [(xp.zeros_like(p), operator.multiply, h, xp.empty_like(p))] * 2
-    older = xp.zeros_like(sides[0][3])
-    residual = pp = backend.squared_norm(p)
-    floor, start = target * target, float(residual)
-    alpha = fixed = None if weight is None else backend.constant(weight)
-    previous = backend.constant(1.0)
-    # A fixed weight is stable for the frequencies it was chosen for. Growth shows one beyond them.
-    ceiling = math.inf if weight is None else start * (1 if weight == 1 else 100 / weight**2)
-    for k in range(int(budget.left / cost)):
+class Weights(Protocol):
+    """What makes a solver of the recurrence."""
+
+    def weight(self, residual_squared: Scalar, p_squared: Scalar, w_squared: Scalar, floor: float) -> Scalar:
+        """αₖ, from the squared norms of the residual, of pₖ and of w = hGpₖ. ``floor`` is the target, squared."""
+
+    def check(self, residual_squared: float) -> None:
+        """Raise ``Stalled`` if the residuals so far show that the iteration diverges."""
+
+
+class _Side(NamedTuple):
+    """What an iteration needs while p lies on one side."""
+
+    m: Array
+    """The part of the solution on that side."""
+    multiply: Multiplier
+    scale: float
+    w: Array
+    """Room for hGp."""
+
+
+def iterate(operator: Operator, h: float, r: Array, target: float, budget: Budget, weights: Weights) -> Array:
+    """m with a residual of norm ``target``, or the last iterate."""
+    xp = operator.xp
+    if isinstance(operator, TwoPlayerOperator) and h * operator.bounds.norm < _one_sided_stiffness(r):
+        # Starting from m_u = r_u leaves a residual on v's side alone.
+        m_u = r[:, operator.u].copy()
+        p = operator.times_AT(m_u, h)
+        p += r[:, operator.v]
+        budget.spend(0.5)
+        m_v = xp.zeros_like(p)
+        on_v = _Side(m_v, operator.multiplier(r.dtype), h, xp.empty_like(m_u))
+        on_u = _Side(m_u, operator.multiplier(r.dtype, transposed=True), -h, xp.empty_like(m_v))
+        _recur(operator, p, [on_v, on_u], target, budget, weights)
+        del p, on_u, on_v  # Room for the result.
+        return xp.concatenate([m_u, m_v], axis=1)
+
+    both = _Side(xp.zeros_like(r), operator.multiply, h, xp.empty_like(r))
+    _recur(operator, r.copy(), [both], target, budget, weights)
+    return both.m
+
+
+def _one_sided_stiffness(r: Array) -> float:
+    return math.sqrt(_ONE_SIDED_ROUNDING / EPS[r.dtype])
+
+
+def _recur(operator: Operator, p: Array, sides: list[_Side], target: float, budget: Budget, weights: Weights) -> None:
+    """The recurrence from p₀ = p. It adds to each side's m, in place."""
+    backend = operator.backend
+    cost = 1 / len(sides)
+    floor = target * target
+    p_before = operator.xp.zeros_like(sides[0].w)
+    alpha_before = backend.constant(1.0)
+    p_squared = backend.squared_norm(p)
+    residual_squared = p_squared
+    k = 0
+    while budget.affords(cost):
+        # On a GPU, looking at a number makes the host wait, so it is done only now and then.
         if k % backend.check_every == 0:
-            now = float(residual)
-            if now <= floor:
-                break
-            if k and not now < ceiling:
-                raise Stalled("the iteration diverged")
-            if weight == 1:
-                ceiling = now
-        m, multiply, scale, w = sides[k % 2]
-        ww = multiply(p, w, scale)
-        alpha = backend.weight(residual, pp, ww, floor) if fixed is None else fixed
-        pp, residual = backend.recur(m, p, older, w, alpha, previous, pp)
-        p, older, previous = older, p, alpha
+            seen = float(residual_squared)
+            if seen <= floor:
+                return
+            weights.check(seen)
+
+        m, multiply, scale, w = sides[k % len(sides)]
+        w_squared = multiply(p, w, scale)
         budget.spend(cost)
-    return sides[0][0] if cost == 1 else xp.concatenate([sides[1][0], sides[0][0]], axis=1)
-
-
-def chebyshev_weight(stiffness: float) -> float:
-    return 2 / (1 + math.hypot(1, stiffness))
+        alpha = weights.weight(residual_squared, p_squared, w_squared, floor)
+        # Both updates in one pass. pₖ₊₁ overwrites pₖ₋₁, so the two arrays then swap their names.
+        p_squared, residual_squared = backend.recur(m, p, p_before, w, alpha, alpha_before, p_squared)
+        p, p_before = p_before, p
+        alpha_before = alpha
+        k += 1
 
 
 def iterations(stiffness: float, rtol: float) -> float:
-    """About how many products with G bring the residual down by ``rtol``, in the worst case."""
-    rate = float(np.arcsinh(1 / stiffness)) if stiffness else math.inf
-    return math.log(2 * (1 + stiffness) / rtol) / rate if rate else math.inf
+    """About how many products with G bring the error down by ``rtol``, in the worst case.
+
+    That is Chebyshev's rate for the eigenvalues 1 ± i·h‖G‖: a factor of exp(−arcsinh(1/h‖G‖)) an iteration.
+    """
+    if stiffness == 0:
+        return 0.0
+    rate = math.asinh(1 / stiffness)
+    if rate == 0:
+        return math.inf
+    return math.log(2 * (1 + stiffness) / rtol) / rate

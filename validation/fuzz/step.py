@@ -1,10 +1,11 @@
 """``refimpl.step`` with every solver, against the oracle."""
 
+from refimpl.solvers.names import SOLVERS
+
 import refimpl
 from refimpl import oracle
 from refimpl._core.arrays import norm, to_host
 from refimpl._core.inputs import DEFAULT_RTOL
-from refimpl.solvers.methods import ITERATIVE, SOLVERS
 from validation.fuzz.draw import Draw, distance, may_refuse, require, require_at_most
 from validation.fuzz.small_case import ORTHOGONALITY, SmallCase
 
@@ -12,6 +13,8 @@ LONG_STEP = 30
 """Above this η‖G‖, an iterative solver gets only ``SHORT_BUDGET`` products, to keep the run short."""
 
 SHORT_BUDGET = 200
+
+ITERATIVE = ("fixed_point", "chebyshev", "gmres", "minres")
 
 
 def judge(draw: Draw) -> None:

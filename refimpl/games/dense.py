@@ -1,0 +1,42 @@
+"""A matrix with all of its entries stored."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from refimpl._core import inputs
+from refimpl._core.arrays import Array, norm, read_only
+from refimpl.games.matrix import Bounds, Matrix
+
+
+class DenseMatrix(Matrix):
+    data: Array
+
+    @classmethod
+    def checked(cls, given: Any, name: str, skew: bool) -> tuple[Self, float]:
+        own = inputs.skew_part(given) if skew else given.copy(order="C")
+        return cls(own), inputs.finite_peak(own, name)
+
+    @property
+    def stored_entries(self) -> int:
+        return self.data.size
+
+    def astype(self, dtype: np.dtype) -> Self:
+        return type(self)(self.data.astype(dtype, copy=False))
+
+    def divided_by(self, unit: float) -> Self:
+        if unit == 1:
+            return self
+        return type(self)(self.data / self.dtype.type(unit))
+
+    def bounds(self, skew: bool) -> Bounds:
+        return Bounds.from_entries(norm(self.data), max(self.shape))  # The Frobenius norm.
+
+    def toarray(self, skew: bool) -> Array:
+        return self.data
+
+    def for_callers(self) -> Array:
+        return read_only(self.data)
+
+    def outer_products(self, left: Array, right: Array) -> Array:
+        return left.T @ right

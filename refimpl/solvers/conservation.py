@@ -1,0 +1,63 @@
+"""Keeping the distance to the equilibrium when the midpoint is not exact.
+
+The exact step keeps ‖x − x*‖ for every equilibrium x*. An error in m changes that distance, and an iterative
+solver errs the same way in every step, so the changes would add up to a drift. Both repairs here move m by
+no more than its residual.
+"""
+
+import numpy as np
+
+from refimpl._core.arrays import EPS, FLOAT64, Array, row_dots
+from refimpl.solvers.equation import Equation
+
+_NORM_ROUNDINGS = 8
+"""Rounding the entries of an exact m, and then its inner products, changes m·(m − r) by at most this many eps."""
+
+
+def reflected(equation: Equation, x: Array, m: Array, residual: Array, chosen: Array) -> Array:
+    """The point m′ for which 2m′ − x is the mirror image of x in the plane through m that is normal to F(m).
+
+    Since G is skew, F(m)·(m − x*) = 0 for any m at all. So the plane holds every equilibrium, and the mirror
+    image is as far from each of them as x is. For an exact midpoint, m′ = m. Rows that are not ``chosen`` stay.
+
+    The residual gives the field for free: hF(m) = x − m − ρ. Then m′ is m plus the part of ρ normal to F(m).
+    That is a projection P of ρ, and the error of m′ is (P − K)ρ with K = (I + hG)⁻¹. Both 2P − I and 2K − I
+    are orthogonal, so the error is at most ‖ρ‖, as that of m is.
+    """
+    backend = equation.operator.backend
+    hF = x - m
+    hF -= residual
+    squared_length = row_dots(hF, hF)
+    along = np.where(squared_length > 0, row_dots(hF, residual) / squared_length, 0.0)
+    # The steps below turn hF into m′ in place.
+    hF *= backend.column(-along, FLOAT64)
+    hF += residual
+    if not chosen.all():
+        hF *= backend.column(chosen, FLOAT64)
+    hF += m
+    return hF
+
+
+def keeps_norm(equation: Equation, m: Array, m_norm: Array, residual_norm: Array, eps: float) -> Array:
+    """For each row, whether m·(m − r) = 0 to rounding.
+
+    The exact m has that, since m·Gm = 0. With c = 0 it says that ‖2m − x‖ = ‖x‖.
+    """
+    scale = np.maximum(equation.scale, m_norm)
+    small_residual = residual_norm <= _NORM_ROUNDINGS * eps * scale
+    if small_residual.all():
+        return small_residual  # m·(m − r) = −m·ρ, so there is no need to look.
+    defect = abs(row_dots(m, m - equation.r))
+    return defect <= _NORM_ROUNDINGS * eps * (scale**2 + m_norm * equation.r_norm)
+
+
+def rescaled(equation: Equation, m: Array, m_norm: Array, residual_norm: Array) -> tuple[Array, Array | float]:
+    """The multiple of m that has m·(m − r) = 0, and how far it is from m.
+
+    This takes out what the rounding of a stiff product, eps·h‖G‖, has done to the length of the next state.
+    """
+    kept = keeps_norm(equation, m, m_norm, residual_norm, EPS[FLOAT64])
+    if kept.all():
+        return m, 0.0
+    stretch = np.where(kept, 0.0, row_dots(m, equation.r - m) / row_dots(m, m))
+    return m + equation.operator.backend.column(stretch, FLOAT64) * m, abs(stretch) * m_norm

@@ -1,0 +1,93 @@
+"""What a sparse factorisation would cost, counted in products with G, and which ones are worth trying.
+
+The times behind these counts are rough nanoseconds on one core. Only their ratios matter, and an error of a
+factor of two or three costs at most that factor in time.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from refimpl._core.arrays import to_host
+from refimpl.games.operator import Operator
+from refimpl.solvers.factorisations import SparseFactorisation, SparseLU, SparseNormalEquations
+
+_ITERATION_OVERHEAD = 20_000
+"""Python's share of an iteration. The rest is 2 for each stored entry and 3 for each unknown."""
+
+_FACTORING_OVERHEAD = 300_000
+_FACTORING_PER_ENTRY = 150
+"""What SuperLU takes for each entry and each unknown, even where nothing fills in."""
+
+_FLOPS_PER_NANOSECOND = 10
+"""SuperLU's speed on the large dense blocks that make up most of a costly factorisation."""
+
+MOST_FLOPS = 2e12
+"""No factorisation is started unasked if it would take more: some minutes, and gigabytes."""
+
+_SMALL_SIDE = 1000
+_SMALL_SIDE_SHARE = 10
+"""With a side this small, and the other at most so many times larger, even complete fill costs milliseconds."""
+
+_SHORT_ROW = 10
+"""A row of k entries puts k² into AᵀA. With rows longer than this, the whole of G is the sparser matrix."""
+
+_PIVOTING_ROW = 50
+"""With rows and columns longer than this, as a mean weighted by length, pivoting may fill in without limit."""
+
+
+class SparseCosts:
+    def __init__(self, operator: Operator) -> None:
+        self.operator = operator
+        self.entries = operator.matrix.stored_entries
+        memory_time = (2 * self.entries + 3 * operator.n) / operator.backend.product_speed
+        self._product_time = _ITERATION_OVERHEAD + memory_time
+
+    @property
+    def least(self) -> float:
+        """The cost of a factorisation without fill. Estimating the fill costs about as much."""
+        return (_FACTORING_OVERHEAD + _FACTORING_PER_ENTRY * (self.entries + self.operator.n)) / self._product_time
+
+    @property
+    def is_small(self) -> bool:
+        """Whether ``factoring`` is known without looking at the graph."""
+        smaller = min(self.operator.p, self.operator.q)
+        return smaller <= _SMALL_SIDE and self.operator.n <= _SMALL_SIDE_SHARE * smaller
+
+    @cached_property
+    def factoring(self) -> float:
+        """The cost of this game's cheapest factorisation, or inf if that is out of reach."""
+        from refimpl.solvers.fill import factorisation_flops
+
+        if self.is_small:
+            flops = min(min(self.operator.p, self.operator.q) ** 3, self.entries**2) / 8
+        else:
+            flops = factorisation_flops(self.cheapest.matrix(self.operator, 1.0))
+        if flops > MOST_FLOPS:
+            return math.inf
+        return self.least + flops / _FLOPS_PER_NANOSECOND / self._product_time
+
+    @cached_property
+    def cheapest(self) -> SparseFactorisation:
+        """The normal equations, unless a dense row would make them dense."""
+        operator = self.operator
+        if operator.stores_G:
+            return SparseLU()
+        pairs = self._pairs[0 if operator.p >= operator.q else 1]
+        if pairs <= _SHORT_ROW * self.entries or min(operator.p, operator.q) <= _SMALL_SIDE:
+            return SparseNormalEquations()
+        return SparseLU()
+
+    @property
+    def allows_pivoting(self) -> bool:
+        """Pivoting can fill in whatever GᵀG does, which is everything if there is a dense row or column."""
+        return max(self._pairs) <= _PIVOTING_ROW * self.entries or self.operator.n <= _SMALL_SIDE
+
+    @cached_property
+    def _pairs(self) -> tuple[float, float]:
+        """How many pairs of entries share a row, and a column. These bound the entries of AᵀA and of AAᵀ."""
+        A = to_host(self.operator.matrix.data)
+        in_rows = np.square(np.diff(A.indptr), dtype=float).sum()
+        in_columns = np.square(np.bincount(A.indices), dtype=float).sum()
+        return float(in_rows), float(in_columns)

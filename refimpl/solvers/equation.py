@@ -1,0 +1,103 @@
+"""The linear system behind a step, and what its residual says about an answer."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from refimpl._core.arrays import EPS, FLOAT64, Array, power_of_two, row_norms
+from refimpl._core.scaling import LARGEST_FLOAT
+from refimpl.games.matrix import BOUND_MARGIN
+from refimpl.games.operator import Operator
+from refimpl.solvers.arnoldi import DEFAULT_RESTART
+
+_TYPICAL_ROUNDINGS = 4
+"""The computed residual of the best answer that floats can hold is within this many eps of its terms."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a solver is told once, before it sees any state."""
+
+    operator: Operator
+    h: float
+    """The half step that goes with the scaled G. It is infinite for ``solve``."""
+    dtype: np.dtype
+    """The precision of the result."""
+    rtol: float
+    max_calls: int | None = None
+    restart: int = DEFAULT_RESTART
+    eta: float = math.inf
+    """The step size, in the caller's units."""
+    c: Array | None = None
+    """The constant term, in the caller's units. None stands for zero."""
+    c_norm: float = 0.0
+    strict: bool = True
+    """Whether to fail rather than settle for what rounding allows, as is right if a better solver is at hand."""
+
+    @property
+    def stiffness(self) -> float:
+        """h‖G‖ from above. The condition of I + hG is at most about this."""
+        return self.h * self.operator.bounds.norm
+
+
+class Equation:
+    """(I + hG) m = r for each row of r. An error counts relative to the larger of ‖m‖ and ``scale``."""
+
+    def __init__(self, operator: Operator, h: float, r: Array, scale: Array) -> None:
+        self.operator = operator
+        self.h = h
+        self.r = r
+        self.r_norm = row_norms(r)
+        self.scale = scale
+
+    def residual(self, m: Array) -> Array:
+        """ρ = r − (I + hG) m."""
+        residual = self.operator.apply(m, -self.h)
+        residual -= m
+        residual += self.r
+        return residual
+
+    def noise(self, m_norm: Array) -> Array:
+        """The norm of a residual that is rounding alone. No solver can be asked for less."""
+        operator = self.operator
+        product = operator.matrix.product_eps * abs(self.h) * operator.bounds.norm * m_norm
+        return _TYPICAL_ROUNDINGS * (EPS[FLOAT64] * self.r_norm + product)
+
+    def error(self, m_norm: Array, residual_norm: Array) -> Array:
+        """A bound on the error of m. Since ‖(I + hG)⁻¹‖ ≤ 1, it is the residual plus the worst rounding of that."""
+        in_product = abs(self.h) * self.operator.bounds.rounding * m_norm
+        in_sums = 2 * EPS[FLOAT64] * (self.r_norm + m_norm)
+        return (residual_norm + in_product + in_sums) * BOUND_MARGIN
+
+
+class StepEquation(Equation):
+    """The equation of a step from the rows x, where r = x − hc. Each row is divided by its own unit.
+
+    Attributes
+    ----------
+    x, x_norm, hc_norm : x, ‖x‖ and h‖c‖, in the caller's units.
+    units : the unit of each row, on the host.
+    unit : the same, in a form that broadcasts against the rows.
+    """
+
+    def __init__(self, task: Task, x: Array) -> None:
+        xp = task.operator.xp
+        self.x = x
+        self.x_norm = row_norms(x)
+        self.hc_norm = task.eta / 2 * task.c_norm
+        self.units = power_of_two(np.minimum(np.maximum(self.x_norm, self.hc_norm), LARGEST_FLOAT))
+        self.unit = float(self.units[0]) if len(x) == 1 else xp.asarray(self.units)[:, None]
+        self._xp = xp
+
+        r = self.scaled_x()
+        if task.c is not None:
+            # hc/unit, with the exponents combined first, since hc itself may overflow.
+            h_mantissa, h_exponent = math.frexp(task.eta / 2)
+            unit_exponents = np.frexp(self.units)[1] - 1
+            r -= h_mantissa * xp.ldexp(task.c, xp.asarray(h_exponent - unit_exponents)[:, None])
+        super().__init__(task.operator, task.h, r, self.x_norm / self.units)
+
+    def scaled_x(self) -> Array:
+        """x/unit in float64, as a new array."""
+        return self._xp.ascontiguousarray(self._xp.divide(self.x, self.unit, dtype=FLOAT64))

@@ -1,0 +1,231 @@
+"""Which solvers to try, and in which order. ``solve`` is planned as the step with an infinite h.
+
+There are three families. Products need no setup and little memory, but their number grows with the stiffness
+or the condition. A factorisation does not mind either, but may fill in. The invariant planes always work, but
+need a dense matrix. So the order is products, factorisations, planes, and the question is how long to give
+the products: as long as a factorisation would take. That never costs more than twice the better choice.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from refimpl._core.arrays import FLOAT32, FLOAT64
+from refimpl.games.dense import DenseMatrix
+from refimpl.games.operator import DENSE_LIMIT
+from refimpl.games.sparse import SparseMatrix
+from refimpl.solvers import recurrence
+from refimpl.solvers.costs import SparseCosts
+from refimpl.solvers.direct import Direct
+from refimpl.solvers.equation import Task
+from refimpl.solvers.factorisations import DenseLU, Factorisation, NormalEquations, SparseLU
+from refimpl.solvers.minres import Minres
+from refimpl.solvers.names import SolverChoice, solver_class
+from refimpl.solvers.plan import Attempt, Plan, Skipped
+from refimpl.solvers.projection import Projection
+from refimpl.solvers.protocol import Solver
+from refimpl.solvers.refined import FLOAT32_STIFFNESS
+from refimpl.solvers.schur import Schur
+
+SMALL_GAME = 200
+"""Up to this many unknowns, any dense method takes about a millisecond, and choosing would take longer."""
+
+_QUICK_PLANES = 5e8
+"""The planes of a p × q matrix take about p·q·min(p, q) nanoseconds. Up to this, they count as always at hand."""
+
+_LARGEST_PLANES = DENSE_LIMIT // 4
+"""The most entries of a matrix whose planes are a fair last resort: about a minute's work."""
+
+_LARGE_GAME = 100_000
+_LARGE_GAME_PATIENCE = 20
+"""A game of more unknowns keeps to a few vectors of memory, unless factoring may be this many times faster."""
+
+_QUICK_FACTORING = 500
+"""``solve`` does not try products where a factorisation costs fewer. Even a condition of 10 needs that many."""
+
+_FIRST_LOOK = 3
+"""``solve`` iterates for this many times the cost of estimating the fill, before it pays for that estimate."""
+
+_LAST_RESORT_PATIENCE = 20
+_LEAST_PATIENCE = 2000
+"""Where a factorisation has failed, products get this many times its cost, and at least this many in all."""
+
+_STIFF = 1e7
+"""From this h‖G‖ on, eps·h²‖G‖² is no longer small, and factors without pivoting fail on a singular game."""
+
+_FACTORED_STIFFNESS = 1e100
+"""Past this h‖G‖, the squares in a factorisation come near overflow."""
+
+_PROJECTED_STIFFNESS = 1e280
+"""Past this h‖G‖, a residual comes near overflow."""
+
+_RESTART_STIFFNESS = (1e6, 1e9, 1e12)
+"""The h‖G‖ of the restarts in a least-squares solve. A larger one copes with a worse condition, but rounds more."""
+
+_RESTART_PATIENCE = 600
+"""The products after which restarts give way to stiffer ones: some dozens of iterations, over all passes."""
+
+_WIDEST_RESTART = 1.0
+"""Restarts are never so stiff that hω exceeds this at the edge of the kernel, or they could not see that edge."""
+
+Attempts = Iterator[Attempt[Any]]
+
+
+def plan(task: Task, solver: SolverChoice = "auto") -> Plan[Any]:
+    """The solvers for a task. With an infinite h, each is an ``EquilibriumSolver``."""
+    if solver == "auto" or solver == "direct":
+        return Plan(list(_Planner(task, may_iterate=solver == "auto").attempts()))
+    return Plan([_plainly(solver_class(solver)(task))])
+
+
+def _plainly(solver: Solver) -> Attempt[Any]:
+    return Attempt(solver, lambda: [solver.allowance()])
+
+
+class _Planner:
+    def __init__(self, task: Task, may_iterate: bool) -> None:
+        operator = task.operator
+        self.operator = operator
+        self.is_step = task.h < math.inf
+        self.is_dense = isinstance(operator.matrix, DenseMatrix)
+        self.costs = SparseCosts(operator) if isinstance(operator.matrix, SparseMatrix) else None
+        self.is_matrix_free = not self.is_dense and self.costs is None
+        self.may_iterate = may_iterate
+
+        entries = operator.p * operator.q
+        self.planes_fit = self.is_dense or entries <= _LARGEST_PLANES
+        if self.is_matrix_free and may_iterate and task.max_calls is not None:
+            self.planes_fit = False  # Finding the entries would take more products than the caller allows.
+        planes_are_quick = self.is_dense or entries * min(operator.p, operator.q) <= _QUICK_PLANES
+        self.task = replace(task, strict=self.planes_fit and planes_are_quick)
+
+    def attempts(self) -> Attempts:
+        small = self.operator.n <= SMALL_GAME
+        if (small and self.planes_fit and not self.is_step) or (self.is_step and self._out_of_range()):
+            yield _plainly(Schur(self.task))
+            return
+
+        iterates = self.may_iterate and (self.is_matrix_free or (self.costs is not None and not small))
+        if iterates and self.is_matrix_free:
+            yield from self._products(self._matrix_free_allowances)
+        elif iterates:
+            yield from self._products(self._first_allowances)
+
+        if not self.is_matrix_free or (not self.may_iterate and self.is_step):
+            yield from self._factorisations()
+
+        if self.planes_fit or not self.may_iterate:
+            yield _plainly(Schur(self.task))
+        elif self.costs is not None:
+            yield from self._products(self._last_allowances)
+
+    def _out_of_range(self) -> bool:
+        limit = _FACTORED_STIFFNESS if self.task.strict else _PROJECTED_STIFFNESS
+        return not self.task.stiffness < limit
+
+    def _projects(self) -> bool:
+        """Whether this is a step so stiff that it is best taken as a projection."""
+        if not self.is_step or self.task.strict or self.task.stiffness < _STIFF:
+            return False
+        return self.task.h * self.operator.norm >= _STIFF
+
+    # Products.
+
+    def _products(self, allowances: Callable[[float], Iterator[float]]) -> Attempts:
+        minres = Minres(self.task)
+        solver = Projection(self.task, minres) if self._projects() else minres
+        yield Attempt(solver, lambda: allowances(minres.allowance()))
+
+    def _matrix_free_allowances(self, most: float) -> Iterator[float]:
+        if self.planes_fit and not (self.is_step and self._expected_products() < most / 2):
+            # The planes need a product for each row, and then about side³ nanoseconds.
+            side = min(self.operator.p, self.operator.q)
+            most = min(most, _LEAST_PATIENCE + side**2 / 100)
+        yield most
+
+    def _first_allowances(self, most: float) -> Iterator[float]:
+        """As many products as a factorisation would cost. Finding that out has a cost too, so it is put off."""
+        costs = self.costs
+        assert costs is not None
+        expected = self._expected_products()
+        if expected < costs.least * (_LARGE_GAME_PATIENCE if self.operator.n > _LARGE_GAME else 1):
+            yield most
+            return
+        if not self.is_step and not costs.is_small:
+            yield min(most, _FIRST_LOOK * costs.least)
+        if expected < costs.factoring or costs.factoring == math.inf:
+            yield most
+        elif costs.factoring > _QUICK_FACTORING:
+            yield min(most, costs.factoring)
+        elif self.is_step or costs.is_small:
+            raise Skipped
+
+    def _last_allowances(self, most: float) -> Iterator[float]:
+        assert self.costs is not None
+        if self.costs.factoring == math.inf:
+            raise Skipped  # The products have had their whole budget.
+        patience = max(_LEAST_PATIENCE, _LAST_RESORT_PATIENCE * self.costs.factoring)
+        yield self.task.max_calls or min(most, patience)
+
+    def _expected_products(self) -> float:
+        """What minres needs at worst. For ``solve`` that depends on the condition, which is not known."""
+        if not self.is_step:
+            return math.inf
+        share = 1 if self.operator.stores_G else 0.5
+        products = share * recurrence.iterations(self.task.stiffness, self.task.rtol)
+        if products > _LEAST_PATIENCE / 2:
+            # Now it is worth a dozen products to replace the bound on ‖G‖ by a closer estimate.
+            products = share * recurrence.iterations(self.task.h * self.operator.norm, self.task.rtol)
+        return products
+
+    # Factorisations.
+
+    def _factorisations(self) -> Attempts:
+        task = self.task
+        if not self.is_step:
+            for restarts, patience in self._restarts():
+                yield self._if_affordable(restarts, patience)
+            return
+
+        if self._projects() and not self.is_matrix_free:
+            for restarts, patience in self._restarts():
+                yield self._if_affordable(Projection(task, restarts), patience)
+        if task.stiffness >= _FACTORED_STIFFNESS:
+            return
+        for factorisation in self._ways_to_factor():
+            if self.costs is None and task.dtype == FLOAT32 and task.stiffness < FLOAT32_STIFFNESS:
+                yield _plainly(Direct(task, factorisation, FLOAT32))
+            yield self._if_affordable(Direct(task, factorisation), math.inf)
+
+    def _ways_to_factor(self) -> Iterator[Factorisation]:
+        """From the cheapest to the most stable."""
+        if self.costs is None:
+            yield DenseLU() if self.operator.stores_G else NormalEquations()
+            return
+        yield self.costs.cheapest
+        if self.costs.allows_pivoting:
+            yield SparseLU(pivoting=True)
+
+    def _restarts(self) -> Iterator[tuple[Direct, float]]:
+        """Solvers for least-squares problems, each with the products that it may spend."""
+        operator = self.operator
+        if operator.norm == 0:
+            return
+        widest = _WIDEST_RESTART * operator.norm / operator.kernel_level
+        stiffnesses = sorted({min(stiffness, widest) for stiffness in _RESTART_STIFFNESS})
+        for stiffness in stiffnesses:
+            task = replace(self.task, h=stiffness / operator.norm, dtype=FLOAT64)
+            is_last = stiffness == stiffnesses[-1] and not self.planes_fit
+            patience = _RESTART_PATIENCE * (_LAST_RESORT_PATIENCE if is_last else 1)
+            ways = list(self._ways_to_factor())
+            for factorisation in ways if stiffness > _STIFF else ways[:1]:
+                yield Direct(task, factorisation), patience
+
+    def _if_affordable(self, solver: Solver, patience: float) -> Attempt[Any]:
+        def allowances() -> list[float]:
+            if self.may_iterate and self.costs is not None and self.costs.factoring == math.inf:
+                raise Skipped
+            return [patience]
+
+        return Attempt(solver, allowances)

@@ -1,0 +1,93 @@
+"""The common part of all solvers that work by corrections."""
+
+import math
+from abc import abstractmethod
+
+from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, norm, power_of_two
+from refimpl.solvers import conservation, recurrence
+from refimpl.solvers.budget import Budget
+from refimpl.solvers.equation import StepEquation
+from refimpl.solvers.judge import Goal, Midpoint, Tolerance, refine
+from refimpl.solvers.protocol import Answer, Solver
+
+MOST_CALLS = 2_000_000
+"""No default budget is larger, so that a hopeless solve ends."""
+
+FLOAT32_STIFFNESS = 1e3
+"""Below this h‖G‖, a correction in float32 still gains about four digits, at half the traffic to memory."""
+
+_BELOW_ROUNDING = 8
+"""An iteration is not asked to shrink a residual below eps over this. There it would only imagine progress."""
+
+_SPARE_CALLS = 100
+"""Added to every default budget, for the refinement of a mild step."""
+
+
+class RefinedSolver(Solver):
+    """A solver that proposes corrections, and leaves it to the judge when to stop."""
+
+    @abstractmethod
+    def goal(self) -> Goal:
+        """When a midpoint is good enough."""
+
+    @abstractmethod
+    def correct(self, residual: Array, target: float, budget: Budget) -> Array:
+        """New rows d with (I + hG) d ≈ residual, aiming for a remainder of norm ``target``."""
+
+    def step(self, equation: StepEquation, budget: Budget) -> Answer:
+        midpoint = refine(equation, self.correct, self.goal(), budget, self.task.strict)
+        m = midpoint.m
+        centre, moved = self._centre(equation, midpoint)
+        error = (equation.error(midpoint.m_norm, midpoint.residual_norm) + moved) * equation.units
+        if centre is not m:
+            centre *= equation.unit
+        m *= equation.unit
+
+        # x⁺ = 2m − x, summed as m + (m − x) so that 2m cannot overflow.
+        x_next = centre - equation.x
+        x_next += centre
+        return Answer(x_next, m, error)
+
+    def _centre(self, equation: StepEquation, midpoint: Midpoint) -> tuple[Array, Array | float]:
+        """The point through which x is reflected, which is m but for a repair, and what that adds to its error."""
+        return conservation.rescaled(equation, midpoint.m, midpoint.m_norm, midpoint.residual_norm)
+
+
+class IterativeSolver(RefinedSolver):
+    """A solver that needs only products with G, and stops at a tolerance. A new one need only define ``iterate``."""
+
+    @abstractmethod
+    def iterate(self, r: Array, target: float, budget: Budget) -> Array:
+        """New rows m for which r − (I + hG) m has the norm ``target``, or the last iterate if the budget ends.
+
+        It works in the dtype of r, with ``self.operator`` and ``self.task.h``, and spends its products from the
+        budget.
+        """
+
+    def default_calls(self) -> float:
+        """The budget unless the caller sets one: twice what Chebyshev iteration needs."""
+        return _SPARE_CALLS + 2 * recurrence.iterations(self.task.stiffness, self.task.rtol)
+
+    def allowance(self) -> float:
+        return self.task.max_calls or math.ceil(min(self.default_calls(), MOST_CALLS))
+
+    def goal(self) -> Goal:
+        return Tolerance(self.task.rtol)
+
+    def correct(self, residual: Array, target: float, budget: Budget) -> Array:
+        size = norm(residual)
+        if size == 0:
+            return residual.copy()
+        stiffness = self.task.stiffness
+        if self.task.dtype == FLOAT32 and stiffness < FLOAT32_STIFFNESS:
+            unit = float(power_of_two(size))
+            target = max(target, EPS[FLOAT32] * size / _BELOW_ROUNDING)
+            return self.iterate((residual / unit).astype(FLOAT32), target / unit, budget).astype(FLOAT64) * unit
+        target = max(target, EPS[FLOAT64] * size / (_BELOW_ROUNDING + stiffness))
+        return self.iterate(residual, target, budget)
+
+    def _centre(self, equation: StepEquation, midpoint: Midpoint) -> tuple[Array, Array | float]:
+        # A residual above the tolerance is the rounding of a stiff product. It says nothing about m's error.
+        informative = midpoint.residual_norm <= self.goal().allowed(equation, midpoint)
+        centre = conservation.reflected(equation, equation.scaled_x(), midpoint.m, midpoint.residual, informative)
+        return conservation.rescaled(equation, centre, midpoint.m_norm, midpoint.residual_norm)
