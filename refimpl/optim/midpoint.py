@@ -1,44 +1,28 @@
 """The midpoint optimiser for nonlinear games."""
 
-from collections.abc import Callable
-from typing import Any
+import math
+from typing import Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from refimpl._core import inputs
-from refimpl._core.arrays import EPS, Array
-from refimpl._core.errors import ConvergenceError
-from refimpl.optim.control import REJECTION, Attempt, Trial
-from refimpl.optim.linearization import Jacobian, finite_differences
-from refimpl.optim.optimizer import Evaluator, Optimizer, Product, State, blend_square
-from refimpl.solvers.budget import Budget
-
-_MOST_REJECTIONS = 60
-_ROUGH_CALLS = 32
-_METRIC_EPS = 1e-8
-
-
-def _adam_scale(square: Array, eps: Array, one: Array) -> Array:
-    return one / np.sqrt(np.sqrt(square) + eps)
-
-
-def _next_eta(taken: np.ndarray, planned: Any, ceiling: np.ndarray, error: np.ndarray, gently: bool) -> np.ndarray:
-    """The step size to try next, or inf for the ceiling.
-
-    A network's error is heavy-tailed, and alike at all step sizes below the one that breaks it. So
-    ``gently`` it creeps up and falls a little on a rejection, which settles at about one rejection in 25.
-    """
-    growth = np.minimum(error**-0.25, 2)
-    following = taken * growth
-    if gently:
-        tried = np.minimum(planned, ceiling)
-        fallen = np.where(planned < np.inf, np.maximum(taken, 0.9 * tried), taken)
-        following = np.where(taken < tried, fallen, np.where(error > 1e-3, 1.004 * taken, following))
-    return np.where((growth == 2) & (taken == ceiling), np.inf, following)
+from refimpl._core.arrays import FLOAT64
+from refimpl.optim import landing, metrics, options
+from refimpl.optim.controls.base import Control, Uncontrolled
+from refimpl.optim.controls.field import FieldControl
+from refimpl.optim.controls.newton import NewtonControl, UncontrolledNewton
+from refimpl.optim.controls.outputs import OutputControl
+from refimpl.optim.evaluator import Evaluator, Outputs, Product
+from refimpl.optim.metrics import MetricOption
+from refimpl.optim.optimizer import Advance, Model, Optimizer, Report, SharedOptions
+from refimpl.optim.problem import Effort, Problem, model_parts
+from refimpl.optim.saved_state import Options, State
+from refimpl.optim.start import Start
 
 
 class Midpoint(Optimizer):
-    r"""The linearly implicit step :math:`\Delta = -\eta (M + hJ)^{-1} F(x)`, with :math:`h = \eta/2`.
+    """The linearly implicit midpoint step Δ = −η(M + hJ)⁻¹F(x), with h = η/2.
 
     ``step(x, field, jvp=None, **parts)`` takes J to be the sum of the parts given:
 
@@ -49,122 +33,140 @@ class Midpoint(Optimizer):
 
     Given none, J is the whole Jacobian by finite differences. A dense part alone is solved for exactly.
 
+    On an affine monotone field, the defaults never move x away from the equilibrium by more than the field's
+    rounding, in any units and any precision.
+
     Parameters
     ----------
-    eta : the ceiling on the step size, or the step size itself with ``control=False``.
-    control : shrink the step where the model mispredicts the field at the midpoint. For networks, pass
-        ``outputs(x)``, their outputs on some examples: the step then only has to keep those near linear.
-    tolerance : the relative error of that prediction at which the control aims.
-    newton : solve the full equation m = x − hM⁻¹F(m) by Newton-Krylov iteration.
-    metric : the positive diagonal of M, or "adam" for the field's running root mean square, with ``decay``.
-    restart : go on from the midpoint, which makes it a proximal point step.
-    truncate : stop GMRES after this many products, wherever it stands.
-    rtol, max_calls : the tolerance and the budget of products of a solve that is not truncated.
+    eta : float or array_like
+        The ceiling on the step size, or the step size itself with ``control=False``. Zero is allowed.
+    control : bool
+        Shrink the step where the model mispredicts the field at the midpoint. For networks, pass ``outputs(x)``
+        to ``step``, their outputs on some examples: the step then only has to keep those near linear.
+    tolerance : float or array_like
+        The error of that prediction at which the control aims.
+    newton : bool
+        Solve the full equation m = x − hM⁻¹F(m) by Newton-Krylov iteration.
+    metric : "adam", array_like or None
+        The positive diagonal of M, or "adam" for the field's running root mean square. None is the identity.
+    decay : float or array_like
+        Of that running mean.
+    restart : bool
+        Go on from the midpoint, which makes it a proximal point step, so that the last iterate converges too.
+    truncate : int, optional
+        Stop GMRES after this many products, wherever it stands.
+    rtol : float, optional
+        The tolerance of a solve that is not truncated. The default is 1e-10 in float64 and 1e-5 in float32,
+        and rounding level where the control finds the field to be affine.
+    max_calls : int
+        The most products that such a solve may take.
+    average, backend
+        See ``Optimizer``.
+
+    Examples
+    --------
+    For min over u, max over v of uv, the step turns x about the equilibrium, by a right angle at η = 2.
+
+    >>> import numpy as np
+    >>> from refimpl import Midpoint
+    >>> optimizer = Midpoint(2.0)
+    >>> x = np.array([3.0, 1.0])
+    >>> optimizer.step(x, lambda x: np.array([x[1], -x[0]])).round(12)
+    array([-1.,  3.])
+    >>> optimizer.average.round(12)
+    array([1., 2.])
+
+    References
+    ----------
+    Xue and Bailey, "Implicit Midpoint Gradient Descent: Fast and Learning rate free convergence for Zero-Sum
+    Games", arXiv:2607.09950, for the step. The controls and the metrics are not from that paper.
     """
 
     def __init__(
         self,
-        eta: Any,
+        eta: ArrayLike,
         *,
         control: bool = True,
-        tolerance: Any = 0.4,
+        tolerance: ArrayLike = 0.4,
         newton: bool = False,
-        metric: Any = None,
-        decay: Any = 0.999,
+        metric: MetricOption = None,
+        decay: ArrayLike = 0.999,
         restart: bool = False,
         truncate: int | None = None,
         rtol: float | None = None,
         max_calls: int = 20_000,
-        **options: Any,
+        **shared: Unpack[SharedOptions],
     ) -> None:
-        super().__init__(eta, **options)
-        self.control, self.newton, self.restart, self.rtol = control, newton, restart, rtol
-        self.tolerance, self.max_calls = np.asarray(tolerance, float), inputs.count(max_calls, "max_calls")
+        self.control = options.switch(control, "control")
+        self.tolerance = options.positive(tolerance, "tolerance")
+        self.newton = options.switch(newton, "newton")
+        self.decay = options.decay(decay, "decay")
+        self.metric = metrics.choose(metric, self.decay)
+        self.restart = options.switch(restart, "restart")
         self.truncate = None if truncate is None else inputs.count(truncate, "truncate")
-        if not ((self.tolerance > 0) & (self.tolerance < np.inf)).all():
-            raise ValueError(f"tolerance must be positive and finite, not {tolerance}.")
-        if isinstance(metric, str):
-            if metric != "adam":
-                raise ValueError(f"metric must be 'adam', an array or None, not {metric!r}.")
-        elif metric is not None:
-            metric = inputs.real_array(metric, "metric").copy()
-            if not ((metric > 0) & (metric < np.inf)).all():
-                raise ValueError("metric must be positive and finite.")
-        self.metric, self.decay = metric, np.asarray(decay, float)
-        if not ((self.decay >= 0) & (self.decay < 1)).all():
-            raise ValueError(f"decay must be at least 0 and below 1, not {decay}.")
+        self.rtol = None if rtol is None else inputs.tolerance(rtol, FLOAT64)
+        self.max_calls = inputs.count(max_calls, "max_calls")
+        if self.restart:
+            self._automatic_average = "restarted"
+        super().__init__(eta, **shared)
 
-    def _advance(
-        self,
-        x: Array,
-        calls: Evaluator,
-        eta: np.ndarray,
-        state: State,
-        jvp: Product | None = None,
-        cross: Any = None,
-        curvature: Product | None = None,
-        factor: Any = None,
-        outputs: Callable[[Array], Array] | None = None,
-    ) -> tuple[Array, Array, dict[str, Any]]:
-        F, accuracy = calls.field(x), EPS[x.dtype]
-        if all(part is None for part in (jvp, cross, curvature, factor)):
-            jvp = finite_differences(lambda point: calls.trial(point.reshape(x.shape)).reshape(point.shape))
-            accuracy **= 2 / 3
-        scale, rtol, budget = self._scale(F, calls, state), inputs.tolerance(self.rtol, x.dtype), Budget()
-        jacobian = Jacobian(calls, scale, jvp, cross, curvature, factor, rtol, self.truncate, budget)
-        f = F.copy() if scale is None else scale * F
-        attempt = Attempt(jacobian, x, f, accuracy, self.tolerance, self.restart)
-        ceiling, eta = eta, np.minimum(eta, state.get("next_eta", np.inf))
-        method: Callable[[np.ndarray], Trial] = attempt.newton if self.newton else attempt.unchecked
-        if self.control and not self.newton:
-            method = attempt.by_field if outputs is None else attempt.by_outputs(outputs)
-        for rejections in range(_MOST_REJECTIONS):
-            trial = self._try(method, eta / 2, budget)
-            rejected = ~(trial.error <= REJECTION)
-            if not rejected.any():
-                break
-            if not self.control or rejections == _MOST_REJECTIONS - 1:
-                best, rows = trial.following.reshape(calls.shape), np.flatnonzero(rejected).tolist()
-                raise ConvergenceError(self._explain(eta[rows[0]]), best, rows)
-            eta = np.where(rejected, eta * np.fmax(trial.error**-0.75, 0.1), eta)
-        if self.control:
-            gently = outputs is not None and not self.newton
-            state["next_eta"] = _next_eta(eta, state.get("next_eta", np.inf), ceiling, trial.error, gently)
-        report = {"eta": eta, "operator_calls": int(np.ceil(budget.spent)), "rejections": rejections}
-        residual = trial.residual / np.where(attempt.f_norm > 0, attempt.f_norm, 1)
-        return trial.following, trial.midpoint, report | {"residual": residual, "truncated": not trial.converged.all()}
+    def _options(self) -> Options:
+        return self.metric.options | {
+            "control": self.control,
+            "tolerance": self.tolerance,
+            "newton": self.newton,
+            "decay": self.decay,
+            "restart": self.restart,
+            "truncate": self.truncate,
+            "rtol": self.rtol,
+            "max_calls": self.max_calls,
+        }
 
-    def _try(self, method: Callable[[np.ndarray], Trial], h: np.ndarray, budget: Budget) -> Trial:
-        """A rough solve goes first, since that is enough to reject a step that is far too long."""
-        rough = [_ROUGH_CALLS] if self.control and not self.newton and self.max_calls > _ROUGH_CALLS else []
-        start = budget.spent
-        for calls in (*rough, self.max_calls):
-            budget.limit = start + calls
-            trial = method(h)
-            if self.truncate or trial.converged.all() or not (trial.error <= REJECTION).all():
-                return trial
-        return trial._replace(error=np.where(trial.converged, trial.error, np.inf))
+    def _entries(self) -> tuple[str, ...]:
+        return (*self.metric.entries, "next_eta") if self.control else self.metric.entries
 
-    def _scale(self, F: Array, calls: Evaluator, state: State) -> Array | None:
-        backend = calls.backend
-        if self.metric is None:
-            return None
-        if not isinstance(self.metric, str):
-            if self.metric.shape not in (F.shape[1:], calls.shape):
-                raise ValueError(f"metric has shape {self.metric.shape}, but x has shape {calls.shape}.")
-            return (backend.asarray(self.metric) ** -0.5).astype(F.dtype).reshape(-1, F.shape[1])
-        old = backend.asarray(state["square"]) if "square" in state else backend.xp.zeros_like(F)
-        share = (1 - self.decay) / (1 - self.decay ** int(state["steps"]))
-        state["square"] = backend.fuse(blend_square)(old, F, calls.column(share))
-        return backend.fuse(_adam_scale)(state["square"], calls.column(_METRIC_EPS), calls.column(1))
-
-    def _explain(self, eta: float) -> str:
-        if self.control:
-            return (
-                f"No step down to eta = {eta:.1e} behaves as predicted. The field must be continuous, and "
-                "must use the same minibatch and noise in every call within a step."
-            )
-        return (
-            f"The {'Newton' if self.newton else 'inner'} solve did not converge at eta = {eta:g}. Use "
-            "control=True or a smaller eta, raise max_calls or rtol, or accept a rough solve with truncate."
+    def _advance(self, calls: Evaluator, eta: np.ndarray, state: State, jvp: Product | None, model: Model) -> Advance:
+        options.require_one_for_each_problem(self.tolerance, "tolerance", calls.shape)
+        # A copy, since the field may return the same buffer at its next call.
+        F = calls.field(calls.x, to_be_squared=self.metric.squares_the_field).copy()
+        scaling = self.metric.scaling(F, calls, state)
+        start = Start(calls, F, scaling, longest=np.minimum(eta, state.get("next_eta", np.inf)) / 2)
+        effort = Effort(
+            rtol=inputs.tolerance(self.rtol, calls.dtype),
+            max_calls=self.max_calls,
+            truncate=self.truncate,
+            to_rounding=self.rtol is None and self.truncate is None,
         )
+        problem = Problem(start, model_parts(start, jvp, model), effort)
+
+        trial, taken, rejections = self._control(problem, state, model.get("outputs")).step(eta)
+
+        f_norm = problem.solver.f_norm
+        report = Report(
+            eta=taken,
+            field_calls=calls.field_calls,
+            operator_calls=math.ceil(problem.budget.spent),
+            residual=np.where(f_norm > 0, trial.residual / f_norm, 0),
+            truncated=not trial.converged.all(),
+            rejections=rejections,
+        )
+        return Advance(trial.x_next, trial.midpoint, report)
+
+    def _control(self, problem: Problem, state: State, outputs: Outputs | None) -> Control:
+        end = self._landing(outputs)
+        if not self.control:
+            return UncontrolledNewton(problem, end, state) if self.newton else Uncontrolled(problem, end, state)
+        if self.newton:
+            return NewtonControl(problem, end, state)
+        if outputs is not None:
+            return OutputControl(problem, end, state, self.tolerance, outputs)
+        return FieldControl(problem, end, state, self.tolerance)
+
+    def _landing(self, outputs: Outputs | None) -> landing.Landing:
+        if not self.restart:
+            return landing.Fixed(landing.FULL_STEP)
+        # A few products on a network's minibatch say nothing reliable about the eigenvalues of its game.
+        network = outputs is not None and self.truncate is not None
+        if network or not self.control:
+            return landing.Fixed(landing.MIDPOINT)
+        return landing.GuardedRestart()

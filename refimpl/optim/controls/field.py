@@ -1,0 +1,167 @@
+"""The default step control: compare the field at the midpoint with the model's prediction of it.
+
+It keeps x from moving away from the equilibrium x* of a monotone field, in three ways.
+
+1. If the prediction y and the scaled field g = SF(m) differ, x is reflected in the plane through m that is normal
+   to g. For an exact midpoint that is 2m − x again. For any other m it still brings x no farther from any x* with
+   F(m)·(m − x*) ≥ 0, so the model's errors cannot add up to a spiral.
+2. If they differ only by rounding, m is the midpoint as well as the field can tell, and the step is 2m − x.
+3. A stiff step magnifies the rounding of the field. It falls short by that error, which puts x on the safe side,
+   and it is rejected if it would lose half of the field's digits.
+
+References
+----------
+Solodov and Svaiter, "A hybrid projection-proximal point algorithm", Journal of Convex Analysis 6 (1999), for the
+separating plane through an inexact proximal point.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from refimpl._core.arrays import Array, to_host
+from refimpl.optim.controls.base import REJECTION, Control, Trial
+from refimpl.optim.jacobian.interface import Solution
+from refimpl.optim.jacobian.krylov import MILD, Krylov
+from refimpl.optim.landing import FULL_STEP, MIDPOINT, Landing
+from refimpl.optim.problem import ROUNDING_MARGIN, Problem
+from refimpl.optim.saved_state import State
+
+
+class Comparison(NamedTuple):
+    """The prediction y beside the scaled field g at the midpoint m."""
+
+    solution: Solution
+    m: Array
+    g: Array
+    y_norm: np.ndarray
+    g_norm: np.ndarray
+    miss: np.ndarray
+    """‖g − y‖."""
+    rounding: np.ndarray
+    """The most that rounding could add to the miss."""
+
+    @property
+    def unexplained(self) -> np.ndarray:
+        """The part of the miss that is due neither to the solve's residual nor to rounding."""
+        return np.maximum(self.miss - 2 * self.solution.residual - self.rounding, 0)
+
+    @property
+    def affine(self) -> np.ndarray:
+        """Whether the field is what the model says, between x and m."""
+        return self.solution.converged & (self.unexplained == 0)
+
+    @property
+    def exact(self) -> np.ndarray:
+        """Whether m is the midpoint, to rounding."""
+        return self.affine & self.solution.exact
+
+    @property
+    def projection(self) -> np.ndarray:
+        """g·y/g·g, by the law of cosines."""
+        return (1 + (self.y_norm / self.g_norm) ** 2 - (self.miss / self.g_norm) ** 2) / 2
+
+
+class FieldControl(Control):
+    """The error is ‖g − y‖/‖y‖, in units of the tolerance."""
+
+    def __init__(self, problem: Problem, landing: Landing, state: State, tolerance: np.ndarray) -> None:
+        super().__init__(problem, landing, state)
+        self.tolerance = tolerance
+
+    def attempt(self, h: np.ndarray) -> Trial:
+        return self.rough_then_finished_trial(h)
+
+    def trial(self, h: np.ndarray) -> Trial:
+        effort = self.problem.effort
+        seen = self._compare(h, effort.rtol)
+        if not seen.affine.all():
+            self.start.require_repeatable()
+            if self._may_be_rounding(seen):
+                self.start.measure()
+                seen = self._compare(h, effort.rtol)
+        if effort.to_rounding and (seen.affine & ~seen.exact).any():
+            self.problem.allow(effort.max_calls)
+            seen = self._compare(h, rtol=0.0)
+            # A solve that met its tolerance has not failed if it cannot go all the way to rounding.
+            within_rtol = seen.solution.residual <= effort.rtol * self.problem.solver.f_norm
+            seen = seen._replace(solution=seen.solution._replace(converged=seen.solution.converged | within_rtol))
+        if self.start.rounding is not None:
+            self.state["coarse"] = self.start.rounding.precision > ROUNDING_MARGIN * self.start.eps
+        return self._judge(seen, h)
+
+    def _compare(self, h: np.ndarray, rtol: float) -> Comparison:
+        start = self.start
+        solution = self.problem.solve_above_rounding(h, rtol)
+        y = solution.y
+        m = start.moved(start.scaling.apply(y), h)
+        g = start.scaled_field(m).astype(y.dtype)
+        y_norm, g_norm, miss = start.backend.norms(y, g, g - y)
+        return Comparison(solution, m, g, y_norm, g_norm, miss, self.problem.rounding_at(h * y_norm))
+
+    def _may_be_rounding(self, seen: Comparison) -> bool:
+        """Whether to measure the field's rounding. A field that was as precise as x is trusted until a step fails."""
+        if self.start.rounding is not None or not seen.unexplained.any():
+            return False
+        return bool(np.any(self.state.get("coarse", True)) or (self._error(seen) > REJECTION).any())
+
+    def _error(self, seen: Comparison) -> np.ndarray:
+        error = seen.miss / seen.y_norm / self.tolerance
+        # If g points against y, the reflection would go backwards, whatever the tolerance.
+        error = np.maximum(error, np.where(seen.projection > 0, 0, 2 * REJECTION))
+        if not self.problem.effort.truncate:
+            # After a rough solve, only what a finished one would leave counts against the step size.
+            error = np.where(seen.solution.converged, error, seen.unexplained / seen.y_norm / self.tolerance)
+        return np.where(seen.exact | (seen.miss == 0), 0, error)
+
+    def _judge(self, seen: Comparison, h: np.ndarray) -> Trial:
+        start = self.start
+        solution = seen.solution
+        exact = seen.exact
+        reach, limit = self.landing.reach(self.problem, h)
+        if self.landing.avoids_repellers and not seen.affine.all():
+            reach = np.where(self._repels_unmodelled(seen), FULL_STEP, reach)
+
+        if start.rounding is not None and isinstance(self.problem.solver, Krylov):
+            shortfall, rounding_limit = self._allowance_for_rounding(seen, h, start.rounding.noise)
+            reach = np.maximum(reach - shortfall, MIDPOINT)
+            limit = np.minimum(limit, rounding_limit)
+
+        # The foot of x on the plane through m is x − h·(g·y/g·g)·Sg. Where m is exact, y stands in for g.
+        direction = solution.y
+        if not exact.all():
+            direction = start.backend.xp.where(start.backend.column(exact, direction.dtype) > 0, direction, seen.g)
+        length = reach * h * np.where(exact | (seen.miss == 0), 1, seen.projection)
+        x_next = start.moved(start.scaling.apply(direction), length)
+
+        # On an affine field, the miss is the true residual.
+        residual = np.maximum(self.problem.honest_residual(solution, h), np.where(seen.affine, seen.miss, 0))
+        return Trial(seen.m, x_next, residual, solution.converged, self._error(seen), limit)
+
+    def _allowance_for_rounding(
+        self, seen: Comparison, h: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """How much of the reach to give up, and the longest half step that keeps half of the field's digits."""
+        norm = self.problem.solver.norm
+        distance = h * seen.y_norm
+        # An error in the field moves the step by this much times as far. The reflection gains nothing from B.
+        gain = h * np.where(seen.exact, seen.solution.inverse_norm, np.minimum(abs(seen.projection), 1))
+        field_error = noise + self.start.precision * norm * distance
+        magnified = field_error * np.maximum(gain - MILD / norm, 0)
+        shortfall = np.where(magnified > 0, FULL_STEP * magnified / distance, 0)
+
+        most_stiffness = np.maximum(self.start.precision**-0.5, MILD)
+        limit = np.where(seen.solution.converged & (gain * norm > most_stiffness), most_stiffness / norm, np.inf)
+        return shortfall, limit
+
+    def _repels_unmodelled(self, seen: Comparison) -> np.ndarray:
+        """Whether the field has negative curvature along the step, where the model has none.
+
+        The model's eigenvalues cannot show that, as when it holds only the cross blocks.
+        """
+        y = seen.solution.y
+        f = self.start.f.astype(y.dtype, copy=False)
+        changes = self.start.backend.xp.stack([f - seen.g, f - y])
+        of_field, of_model = to_host(self.start.backend.inner_products(changes, y))
+        uncertainty = (seen.rounding + seen.solution.residual) * seen.y_norm
+        return (of_field < -uncertainty) & (of_model >= -uncertainty)

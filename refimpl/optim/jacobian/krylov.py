@@ -1,0 +1,145 @@
+"""GMRES for any model of the Jacobian: to a tolerance, or for a fixed number of products."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from refimpl._core.arrays import FLOAT32, FLOAT64, Array, power_of_two
+from refimpl.optim.evaluator import require_finite
+from refimpl.optim.jacobian.interface import Multiply, Part, Solution
+from refimpl.optim.start import Start
+from refimpl.solvers.arnoldi import DEFAULT_RESTART, Arnoldi, gmres
+from refimpl.solvers.budget import Budget
+
+MILD = 8
+"""Up to this h‖B‖, a step magnifies the field's rounding to no more than a few roundings of x."""
+
+_BASIS_ENTRIES = 1 << 25
+"""GMRES restarts only when its basis would grow past this, which is 256 MB."""
+
+_SHORT_BASIS = 8
+"""So few vectors stay orthogonal enough, for a rough solve, with one pass of Gram-Schmidt."""
+
+_SAFE_NORM = 1e15
+"""Between this and its inverse, ‖B‖ can be squared in float32 with digits to spare."""
+
+
+class Krylov:
+    """GMRES to the tolerance, in float64 whatever the precision of x.
+
+    Where the field's rounding has been measured, the solve stops at it (Morozov's discrepancy principle).
+    The rounding has a part in the kernel of B. Solving for that part too would move x by h times the rounding.
+    """
+
+    def __init__(self, start: Start, parts: Sequence[Part], point: Array, f: Array, budget: Budget) -> None:
+        self.start = start
+        self.parts = parts
+        self.budget = budget
+        self._products = [part.at(point) for part in parts]
+        self.space = self._begin(f, self._multiply)
+        self.f_norm = self.space.r_norm
+        self.norm = self.space.norm
+        in_range = (self.norm > 1 / _SAFE_NORM) & (self.norm < _SAFE_NORM)
+        if start.calls.dtype == FLOAT32 and self.f_norm[~in_range].any():
+            self.space = self._begin(f.astype(FLOAT64, copy=False), self._multiply_in_units_of_x)
+            self.norm = self.space.norm
+        require_finite(np.isfinite(self.norm), "A Jacobian product")
+        self._h = np.zeros(len(f))
+        self._target = self.f_norm
+
+    def _begin(self, f: Array, multiply: Multiply) -> Arnoldi:
+        most = max(DEFAULT_RESTART, _BASIS_ENTRIES // f.size)
+        space = Arnoldi(multiply, f.astype(FLOAT64, copy=False), most, self.start.backend)
+        space.extend(1)
+        self.budget.spend(1)
+        return space
+
+    def _multiply(self, rows: Array) -> Array:
+        """Bv = SJSv."""
+        scaling = self.start.scaling
+        v = scaling.apply(rows)
+        # The user's function may keep its argument or write into it, so it never gets the basis itself.
+        total = self._products[0](v.copy() if v is rows else v).astype(rows.dtype, copy=len(self._products) > 1)
+        for product in self._products[1:]:
+            total += product(scaling.apply(rows).copy())
+        return scaling.apply(total)
+
+    def _multiply_in_units_of_x(self, rows: Array) -> Array:
+        """The same for a J whose product with a unit vector is out of range, though the field is not."""
+        unit = self.start.backend.column(power_of_two(self.start.measure().length), FLOAT64)
+        return self._multiply(unit * rows) / unit
+
+    def _target_for(self, h: np.ndarray, rtol: float) -> np.ndarray:
+        # The step is hy, and ‖y‖ can be as small as ‖f‖/‖I + hB‖.
+        return self.f_norm * np.maximum(rtol / (1 + h * self.norm), self.start.eps)
+
+    def _verdict(self, y: Array, residual: np.ndarray, rtol: float, floor: float | np.ndarray = 0.0) -> Solution:
+        require_finite(np.isfinite(residual), "A Jacobian product")
+        exact = residual <= np.maximum(self.start.eps * self.f_norm, floor)
+        converged = exact | (residual <= np.maximum(self._target, self.f_norm * rtol / 2))
+        return Solution(y, residual, converged, exact)
+
+    def solve(self, h: np.ndarray, rtol: float) -> Solution:
+        rounding = self.start.rounding
+        self._h = h
+        self._target = self._target_for(h, rtol)
+        if rounding is None:
+            y, residual = gmres(self.space, h, self._target, self.budget)
+            self.norm = np.maximum(self.norm, self.space.norm)
+            return self._verdict(y, residual, rtol)
+
+        # A mild step does not magnify the rounding, so there is no need to stop as early.
+        self.norm = np.maximum(self.norm, rounding.slope)
+        caution = np.minimum(h * self.norm / MILD, 1)
+        noise = caution * rounding.noise
+        self._target = np.maximum(self._target, noise)
+        y, residual = gmres(self.space, h, self._target, self.budget)
+        self.norm = np.maximum(self.norm, self.space.norm)
+        if self.space.restarted or not np.isfinite(residual).all():
+            return self._verdict(y, residual, rtol, noise)
+
+        # The products' errors add to the noise in proportion to the step, which is known only now. And the space
+        # may be larger than this h needs. So go back to the first iterate that was good enough.
+        projection = self.space.project(h)
+        product_error = caution * (rounding.precision * self.norm + sum(part.error() for part in self.parts))
+        floors = noise[:, None] + (product_error * h)[:, None] * projection.solution_norms()
+        sizes = self._first_within(projection.residuals, np.maximum(floors, self._target[:, None]))
+        chosen = (np.arange(len(h)), sizes)
+        self._target = np.maximum(self._target, floors[chosen])
+        y = self.space.combine(projection.coefficients(sizes))
+        solution = self._verdict(y, projection.residuals[chosen], rtol, floors[chosen])
+        return solution._replace(inverse_norm=projection.inverse_norms(sizes))
+
+    @staticmethod
+    def _first_within(residuals: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """For each row, the first size whose residual meets its target, or else the last."""
+        within = residuals <= targets
+        within[:, -1] = True
+        return within.argmax(axis=1)
+
+    def eigenvalues(self) -> list[np.ndarray]:
+        """The Ritz values: the eigenvalues of B within the part of the space that each problem needed."""
+        sizes = self._first_within(self.space.project(self._h).residuals, self._target[:, None])
+        return [np.linalg.eigvals(H[:size, :size]) for H, size in zip(self.space.H, sizes, strict=True)]
+
+
+class TruncatedKrylov(Krylov):
+    """GMRES for a fixed number of products, in the precision of x. This is the solve for networks."""
+
+    def __init__(
+        self, start: Start, parts: Sequence[Part], point: Array, f: Array, budget: Budget, products: int
+    ) -> None:
+        self.products = products
+        super().__init__(start, parts, point, f, budget)
+
+    def _begin(self, f: Array, multiply: Multiply) -> Arnoldi:
+        passes = 1 if self.products <= _SHORT_BASIS else 2
+        space = Arnoldi(multiply, f, self.products, self.start.backend, passes)
+        space.extend(space.most)
+        self.budget.spend(space.most)
+        return space
+
+    def solve(self, h: np.ndarray, rtol: float) -> Solution:
+        self._h = h
+        self._target = self._target_for(h, rtol)
+        return self._verdict(*self.space.best(h), rtol)
