@@ -249,7 +249,7 @@ def test_fused_updates_equal_numpys(backend, dtype):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda: Midpoint(0), "eta"),
+        (lambda: Midpoint(-1), "eta"),
         (lambda: Midpoint(1, metric=[1, 0]), "metric"),
         (lambda: Midpoint(1, average="mean"), "average"),
         (lambda: Midpoint(1).step([1, 1], lambda x: x[:1]), "shape"),

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from refimpl._core import inputs
-from refimpl._core.arrays import FLOAT32, Array, row_norms, to_host
+from refimpl._core.arrays import EPS, FLOAT32, Array, to_host
 from refimpl._core.errors import ConvergenceError, NonFiniteError
 from refimpl.backend import Backend
 
@@ -20,14 +20,8 @@ Product: TypeAlias = Callable[[Array, Array], ArrayLike]
 Outputs: TypeAlias = Callable[[Array], ArrayLike]
 """``outputs(x)``: a network's outputs on a few examples."""
 
-_REPEATABLE = 1e-5
-"""Two calls at one point may differ by this much, relative to the size of the field's terms.
-
-It is about 100 eps of float32, since a parallel sum on a GPU rounds differently from call to call.
-"""
-
-_NUDGE = 2.0**-5
-"""A relative change of x that even bfloat16, with its 8 bits, can see."""
+_FLOAT16 = np.dtype(np.float16)
+_FLOAT16_EPS = 2.0**-10
 
 
 class NoisyFieldError(ConvergenceError, ValueError):
@@ -43,22 +37,15 @@ def require_finite(finite: np.ndarray, name: str) -> None:
         )
 
 
-def require_no_noise(noisy: np.ndarray, difference: np.ndarray, name: str) -> None:
-    """``noisy`` and ``difference`` have one entry for each problem."""
+def require_no_noise(noisy: np.ndarray, name: str) -> None:
+    """``noisy`` has one entry for each problem."""
     if noisy.any():
         raise NoisyFieldError(
-            f"{name} is random: two calls at the same x differ by {difference[noisy][0]:.1e}. Dropout, fresh noise "
+            f"{name} is random: two calls at the same x give different values. Dropout, fresh noise "
             "or a new minibatch in each call does this. Draw them once before each step, or reseed the generator "
             "at the start of each call. The optimiser is as it was before this step.",
             rows=np.flatnonzero(noisy).tolist(),
         )
-
-
-def probe_direction(rows: Array, backend: Backend) -> Array:
-    """A fixed vector (n,) with no pattern, whose entries are between ½ and 1 in size."""
-    xp = backend.xp
-    scattered = xp.sin(xp.arange(1.0, rows.shape[1] + 1) ** 2)
-    return (scattered + xp.sign(scattered)) / 2
 
 
 class Evaluator:
@@ -71,6 +58,8 @@ class Evaluator:
     shape : tuple
         The shape in which the user gave it.
     field_calls : int
+    returned_eps : float
+        That of the coarsest dtype among x and the fields and products so far.
     """
 
     def __init__(self, field: Field, x: Array, backend: Backend) -> None:
@@ -79,6 +68,7 @@ class Evaluator:
         self.dtype = x.dtype
         self.x = x.reshape(-1, x.shape[-1])
         self.field_calls = 0
+        self.returned_eps = EPS[x.dtype]
         self._field = field
         self._given_x = x
         self._latest_rows = self.x
@@ -95,13 +85,15 @@ class Evaluator:
 
     def array(self, value: Any, name: str) -> Array:
         """What a user's function returned, as a real array of this backend."""
-        if getattr(value, "dtype", None) == np.float16:
-            value = np.asarray(to_host(value), FLOAT32)
+        if getattr(value, "dtype", None) == _FLOAT16:
+            self.returned_eps = max(self.returned_eps, _FLOAT16_EPS)
+            value = value.astype(FLOAT32)
         return self.backend.asarray(inputs.real_array(value, name))
 
     def rows(self, value: ArrayLike, name: str) -> Array:
         """The same, as rows in the precision of x. They may be a buffer that the function fills again."""
         array = self.array(value, name)
+        self.returned_eps = max(self.returned_eps, EPS[array.dtype])
         if array.shape != self.shape:
             raise ValueError(f"{name} has shape {array.shape}, but x has shape {self.shape}.")
         return self.backend.xp.ascontiguousarray(array, self.dtype).reshape(self.x.shape)
@@ -127,16 +119,6 @@ class Evaluator:
     def _has_finite_squares(self, rows: Array) -> bool:
         """A sum of squares is the quickest look at every entry. It can also overflow when they are all finite."""
         return bool(np.isfinite(to_host(self.backend.inner_products(rows[None], rows))).all())
-
-    def require_repeatable(self, F: Array) -> None:
-        """Call the field at x again, and compare it with its first value F."""
-        difference = row_norms(self.field(self.x) - F)
-        if not difference.any():
-            return
-        # Near an equilibrium the field is a small sum of large terms. Its response to x shows how large.
-        nudged = self.x * (1 + _NUDGE * probe_direction(self.x, self.backend))
-        terms = row_norms(F) + np.nan_to_num(row_norms(self.trial_field(nudged) - F), posinf=0) / _NUDGE
-        require_no_noise(difference > _REPEATABLE * terms, difference, "field(x)")
 
     def column(self, values: ArrayLike) -> Array:
         """A number for each problem, in a form that multiplies rows in the precision of x."""

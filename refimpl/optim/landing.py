@@ -12,21 +12,27 @@ MIDPOINT = 1.0
 _ESCAPE = 0.5
 """The h|λ| at which to leave along a repelling direction. A restart then doubles the distance to the repeller."""
 
+_SLOW_SPIRAL = 0.05
+"""A spiral is slow if its real part is below this share of |λ|, so that one turn widens it by at most 37%."""
+
 _WEAKEST_SPIRAL = 1e-6
 """A real part below this share of |λ| is ignored, since products in float32 give as much to a rotation."""
 
 
 class Reach(NamedTuple):
-    reach: np.ndarray
-    limit: float | np.ndarray = np.inf
-    """The longest half step at which it is safe."""
+    reach: float | np.ndarray
+    limit: np.ndarray | None = None
+    """The longest half step at which it is safe, if there is one."""
 
 
 class Landing(Protocol):
     avoids_repellers: bool
 
-    def reach(self, problem: Problem, h: np.ndarray) -> Reach:
-        """For the latest solve of the problem, which was with this h."""
+    def reach(self, problem: Problem, h: np.ndarray, bend: np.ndarray | None = None) -> Reach:
+        """For the latest solve of the problem, which was with this h.
+
+        ``bend`` is how much the Jacobian changes per unit of distance, where the control knows that.
+        """
 
 
 class Fixed:
@@ -37,8 +43,8 @@ class Fixed:
     def __init__(self, reach: float) -> None:
         self._reach = reach
 
-    def reach(self, problem: Problem, h: np.ndarray) -> Reach:
-        return Reach(np.full(len(h), self._reach))
+    def reach(self, problem: Problem, h: np.ndarray, bend: np.ndarray | None = None) -> Reach:
+        return Reach(self._reach)
 
 
 class GuardedRestart:
@@ -52,12 +58,20 @@ class GuardedRestart:
 
     avoids_repellers = True
 
-    def reach(self, problem: Problem, h: np.ndarray) -> Reach:
+    def reach(self, problem: Problem, h: np.ndarray, bend: np.ndarray | None = None) -> Reach:
+        spectra = problem.solver.eigenvalues()
+        if not spectra:
+            return Reach(MIDPOINT)
         reach = np.full(len(h), MIDPOINT)
         limit = np.full(len(h), np.inf)
-        uncertainty = ROUNDING_MARGIN * problem.product_error
-        for row, eigenvalues in enumerate(problem.solver.eigenvalues()):
-            threshold = np.maximum(uncertainty[row], _WEAKEST_SPIRAL * abs(eigenvalues))
+        for row, eigenvalues in enumerate(spectra):
+            size = abs(eigenvalues)
+            threshold = np.maximum(ROUNDING_MARGIN * problem.product_error[row], _WEAKEST_SPIRAL * size)
+            if bend is not None:
+                # What counts is the Jacobian at the centre of the spiral, which is about ‖f‖/|λ| away. A slow
+                # spiral here says nothing about the centre if the Jacobian changes by more on the way.
+                change = bend[row] * problem.solver.f_norm[row] / size
+                threshold = np.maximum(threshold, np.fmin(change, _SLOW_SPIRAL * size))
             repelling = eigenvalues[eigenvalues.real < -threshold]
             if repelling.size:
                 limit[row] = _ESCAPE / abs(repelling).max()

@@ -119,7 +119,8 @@ class AdamMetric(Metric):
         before = backend.asarray(state["square"]) if "square" in state else backend.xp.zeros_like(F)
         share = exponential_share(self.decay, int(state["steps"]))
         state["square"] = backend.fuse(blend_square)(before, F, calls.column(share))
-        return DiagonalScaling(backend.fuse(_adam_scaling)(state["square"], calls.column(self.EPS), calls.column(1)))
+        number = calls.dtype.type
+        return DiagonalScaling(backend.fuse(_adam_scaling)(state["square"], number(self.EPS), number(1)))
 
 
 MetricOption: TypeAlias = Literal["adam"] | ArrayLike | Metric | None

@@ -127,10 +127,9 @@ class Midpoint(Optimizer):
 
     def _advance(self, calls: Evaluator, eta: np.ndarray, state: State, jvp: Product | None, model: Model) -> Advance:
         options.require_one_for_each_problem(self.tolerance, "tolerance", calls.shape)
-        # A copy, since the field may return the same buffer at its next call.
-        F = calls.field(calls.x, to_be_squared=self.metric.squares_the_field).copy()
+        F = calls.field(calls.x, to_be_squared=self.metric.squares_the_field)
         scaling = self.metric.scaling(F, calls, state)
-        start = Start(calls, F, scaling, longest=np.minimum(eta, state.get("next_eta", np.inf)) / 2)
+        start = Start(calls, F, scaling, longest=eta / 2)
         effort = Effort(
             rtol=inputs.tolerance(self.rtol, calls.dtype),
             max_calls=self.max_calls,

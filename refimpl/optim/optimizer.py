@@ -36,6 +36,9 @@ class Model(TypedDict, total=False):
     outputs: Outputs | None
 
 
+_MODEL_NAMES = tuple(Model.__annotations__)
+
+
 @dataclass(frozen=True)
 class Report:
     """What a step did. For a stack of problems, ``eta`` and ``residual`` have one entry each."""
@@ -161,8 +164,9 @@ class Optimizer(ABC):
         ConvergenceError
             If no step can be trusted, or the field is random within the step.
         """
-        for name in model.keys() - Model.__annotations__.keys():
-            raise TypeError(f"step() has no argument {name!r}. It takes jvp, {', '.join(Model.__annotations__)}.")
+        for name in model:
+            if name not in _MODEL_NAMES:
+                raise TypeError(f"step() has no argument {name!r}. It takes x, field, jvp, {', '.join(_MODEL_NAMES)}.")
         x = inputs.real_array(x, "x")
         self._require_shape(x.shape)
         backend = self._backend or resolve(None, x)

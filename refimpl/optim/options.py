@@ -45,5 +45,5 @@ def switch(value: bool, name: str) -> bool:
 
 
 def require_one_for_each_problem(values: np.ndarray, name: str, x_shape: tuple[int, ...]) -> None:
-    if values.shape not in ((), x_shape[:-1]):
+    if values.ndim and values.shape != x_shape[:-1]:
         raise ValueError(f"{name} has shape {values.shape}, but x holds problems of shape {x_shape[:-1]}.")

@@ -5,7 +5,6 @@ scaled field at the midpoint m = x − hSy, and the step is x⁺ = x − 2hSy.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -100,15 +99,12 @@ class Problem:
     def _is_stiff(self, h: np.ndarray) -> bool:
         return not isinstance(self.solver, TruncatedKrylov) and bool((h * self.solver.norm > MILD).any())
 
-    @cached_property
-    def _x_norm(self) -> np.ndarray:
-        return self.start.backend.norms(self.start.scaling.undo(self.start.x))[0]
-
     def rounding_at(self, distance: np.ndarray) -> np.ndarray:
         """The most that rounding alone can put between y and SF, at this scaled distance from x."""
         start = self.start
         norm = self.solver.norm
-        noise = start.eps * (self.solver.f_norm + norm * self._x_norm)
+        x_norm = start.backend.norms(start.scaling.undo(start.x))[0]
+        noise = start.eps * (self.solver.f_norm + norm * x_norm)
         if start.rounding is not None:
             noise = np.maximum(noise, start.rounding.noise)
         return ROUNDING_MARGIN * (noise + start.precision * norm * distance)
@@ -122,6 +118,6 @@ class Problem:
         """The solver sees the residual of the products that it was given. This adds what they may be off by."""
         f_norm = self.solver.f_norm
         if self.start.rounding is None:
-            return np.maximum(solution.residual, self.start.eps * f_norm)
+            return np.maximum(solution.residual, self.start.calls.returned_eps * f_norm)
         y_norm = self.start.backend.norms(solution.y)[0]
         return solution.residual + self.start.rounding.noise + self.product_error * h * y_norm

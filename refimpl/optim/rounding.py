@@ -21,7 +21,8 @@ from typing import NamedTuple
 import numpy as np
 
 from refimpl._core.arrays import EPS, FLOAT64, Array, row_norms, to_host
-from refimpl.optim.evaluator import Evaluator, probe_direction
+from refimpl.backend import Backend
+from refimpl.optim.evaluator import Evaluator
 from refimpl.optim.metrics import Scaling
 
 _RATIO = 10.7
@@ -59,6 +60,13 @@ class Rounding(NamedTuple):
     """How far a finite difference may move an entry of x."""
     difference_error: np.ndarray
     """The error of such a difference quotient, along a unit vector."""
+
+
+def probe_direction(rows: Array, backend: Backend) -> Array:
+    """A fixed vector (n,) with no pattern, whose entries are between ½ and 1 in size."""
+    xp = backend.xp
+    scattered = xp.sin(xp.arange(1.0, rows.shape[1] + 1) ** 2)
+    return (scattered + xp.sign(scattered)) / 2
 
 
 class _Rung(NamedTuple):
@@ -223,17 +231,22 @@ class _Reading:
         precision = max(self.eps, noise / self.terms(j))
         while j < _MOST_RUNGS and not self.is_long(j) and self.is_rounding(j + 1, precision):
             j += 1
+        noise = max(noise, least_noise)
         rung = self.rung(j)
-        # At the top of the ladder the defect is rounding, which a quotient divides by its own length. Lower down it
-        # may be curvature, of which the rung below shows only a part.
-        error = rung.defect if self.is_long(j) else rung.defect * _RATIO
-        return (
-            max(noise, least_noise),
-            precision,
-            rung.slope / self.u_norm,
-            rung.length,
-            error / (rung.length * self.u_norm),
-        )
+        length = rung.length if self.is_long(j) else self.balanced_length(j, noise)
+        # A quotient divides the rounding by its length. Curvature adds at most as much again.
+        error = max(rung.defect, noise) / (length * self.u_norm)
+        return noise, precision, rung.slope / self.u_norm, length, error
+
+    def balanced_length(self, j: int, noise: float) -> float:
+        """The length, from rung j − 1 to rung j, at which curvature spoils a difference as much as rounding does."""
+        above = self.rung(j + 1)
+        shortest = self.rung(j).length / _RATIO
+        if not 0 < above.defect < math.inf:
+            return shortest
+        # Curvature adds a term in ℓ³ to a central difference. The defect is that term, scaled to the rung below.
+        balanced = above.length * (noise / (_RATIO * above.defect)) ** (1 / 3)
+        return min(max(balanced, shortest), self.rung(j).length)
 
 
 def measure(calls: Evaluator, scaling: Scaling, f: Array, h: np.ndarray) -> Rounding:

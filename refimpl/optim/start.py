@@ -2,12 +2,22 @@
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, Array
+from refimpl._core.arrays import EPS, Array, row_norms
 from refimpl.optim import rounding
-from refimpl.optim.evaluator import Evaluator
+from refimpl.optim.evaluator import Evaluator, require_no_noise
 from refimpl.optim.formulas import moved
 from refimpl.optim.metrics import Scaling
-from refimpl.optim.rounding import Rounding
+from refimpl.optim.rounding import Rounding, probe_direction
+
+_REPEATABLE = 1e-5
+"""Two calls at one point may differ by this much, relative to the size of the field's terms.
+
+It is about 100 eps of float32, since a parallel sum on a GPU rounds differently from call to call.
+"""
+
+_NUDGE = 2.0**-5
+"""A relative change of x that even bfloat16, with its 8 bits, can see."""
+
 
 
 class Start:
@@ -17,7 +27,7 @@ class Start:
     ----------
     calls : Evaluator
     F : array
-        The field at x, which no later call may overwrite.
+        The field at x.
     scaling : Scaling
     longest : ndarray
         The longest half step that will be tried.
@@ -35,16 +45,26 @@ class Start:
         self.eps = EPS[calls.dtype]
         self.scaling = scaling
         self.f = scaling.apply(F)
+        if self.f is F:
+            # The field may return the same buffer at its next call.
+            self.f = F.copy()
         self.rounding: Rounding | None = None
-        self._F = F
         self._longest = longest
         self._repeated = False
 
     def require_repeatable(self) -> None:
         """Raise if the field is random. It costs one call, the first time."""
-        if not self._repeated:
-            self.calls.require_repeatable(self._F)
-            self._repeated = True
+        if self._repeated:
+            return
+        self._repeated = True
+        difference = row_norms(self.scaling.apply(self.calls.field(self.x)) - self.f)
+        if not difference.any():
+            return
+        # Near an equilibrium the field is a small sum of large terms. Its response to x shows how large.
+        nudged = self.x * (1 + _NUDGE * probe_direction(self.x, self.backend))
+        response = np.nan_to_num(row_norms(self.scaled_field(nudged) - self.f), posinf=0)
+        terms = row_norms(self.f) + response / _NUDGE
+        require_no_noise(difference > _REPEATABLE * terms, "field(x)")
 
     def measure(self) -> Rounding:
         """The field's rounding. It costs from six to about thirty calls, the first time."""

@@ -42,19 +42,20 @@ class Projection:
 
     def __init__(self, H: np.ndarray, h: np.ndarray, length: np.ndarray) -> None:
         count, _, size = H.shape
-        # With e₁ as one more column, the triangular factor holds Qᵀe₁, and Q is never formed.
+        # With length·e₁ as one more column, the triangular factor holds q, and Q is never formed.
         augmented = np.zeros((count, size + 1, size + 1))
         augmented[:, :, :size] = np.eye(size + 1, size) + h[:, None, None] * H
-        augmented[:, 0, size] = 1
+        augmented[:, 0, size] = length
         triangle = np.linalg.qr(augmented, mode="r")
-        q = triangle[:, :, size] * length[:, None]
+        q = triangle[:, :, size]
         self.R = triangle[:, :size, :size]
         self.q = q[:, :size]
         self.residuals = np.hypot.accumulate(abs(q[:, ::-1]), axis=1)[:, ::-1]
 
         # A zero pivot means that I + hB is singular on the space. That basis vector cannot reduce the residual.
-        singular = self.R.diagonal(axis1=1, axis2=2) == 0
-        if singular.any():
+        pivots = self.R.diagonal(axis1=1, axis2=2)
+        if not pivots.all():
+            singular = pivots == 0
             unremoved = np.hypot.accumulate(abs(self.q) * singular, axis=1)
             self.residuals[:, 1:] = np.hypot(self.residuals[:, 1:], unremoved)
             self.R = self.R + singular[:, None] * np.eye(size)

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from refimpl import ConvergenceError
 from validation import storage
-from validation.fuzz import advance, cayley, drift, solve, step
+from validation.fuzz import advance, cayley, drift, optimizer, solve, step
 from validation.fuzz.draw import Draw, FairRefusal, WrongAnswer
 from validation.machine import describe, versions
 
@@ -34,6 +34,7 @@ CALLS = {
     "cayley": Call(cayley.judge, weight=50),
     "advance": Call(advance.judge, weight=50),
     "solve": Call(solve.judge, weight=50),
+    "optimizer": Call(optimizer.judge, weight=25),
 }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from refimpl._core.arrays import Array
 from refimpl._core.errors import ConvergenceError
 from refimpl.optim.jacobian.interface import Solution
-from refimpl.optim.landing import Landing
+from refimpl.optim.landing import MIDPOINT, Landing
 from refimpl.optim.problem import Problem
 from refimpl.optim.saved_state import State
 
@@ -30,8 +30,13 @@ _MOST_SHRINK = 0.1
 _MOST_REJECTIONS = 100
 """With ``_MOST_SHRINK``, enough for a step size that is 100 orders of magnitude too large."""
 
+_LIMIT_SLACK = 1.5
+"""A step may pass its limit by this factor, so that a limit that moves a little causes no rejection."""
+
 _ROUGH_CALLS = 32
 """The products of a first, rough solve, which is enough to reject a step that is far too long."""
+
+_NO_PLAN = np.array(np.inf)
 
 
 class Trial(NamedTuple):
@@ -43,15 +48,15 @@ class Trial(NamedTuple):
     converged: np.ndarray
     error: np.ndarray
     """It is 1 at the control's tolerance, and leaves out what more work on the solve would remove."""
-    limit: float | np.ndarray = np.inf
+    limit: np.ndarray | None = None
     """A half step that should not be exceeded, however small the error."""
 
-    def too_long(self, h: np.ndarray) -> np.ndarray:
-        # Half as much again is allowed, so that a limit that moves a little causes no rejection.
-        return h > 1.5 * self.limit
-
     def rejected(self, h: np.ndarray) -> np.ndarray:
-        return ~(self.error <= REJECTION) | self.too_long(h)
+        inaccurate = ~(self.error <= REJECTION)
+        return inaccurate if self.limit is None else inaccurate | (h > _LIMIT_SLACK * self.limit)
+
+    def limited(self, eta: np.ndarray) -> np.ndarray:
+        return eta if self.limit is None else np.minimum(eta, 2 * self.limit)
 
     def failing_if_unsolved(self) -> "Trial":
         return self._replace(error=np.where(self.converged, self.error, np.inf))
@@ -65,6 +70,9 @@ class Accepted(NamedTuple):
 
 class Control(ABC):
     """The control of one step. What it carries over to the next step goes into ``state``."""
+
+    judges_rough_solves = False
+    """Whether ``trial`` can reject a step before its solve has converged."""
 
     def __init__(self, problem: Problem, landing: Landing, state: State) -> None:
         self.problem = problem
@@ -81,29 +89,22 @@ class Control(ABC):
         direction = self.start.scaling.apply(solution.y)
         m = self.start.moved(direction, h)
         reach, limit = self.landing.reach(self.problem, h)
-        x_next = m if (reach == 1).all() else self.start.moved(direction, reach * h)
+        x_next = m if reach is MIDPOINT else self.start.moved(direction, reach * h)
         residual = self.problem.honest_residual(solution, h)
         return Trial(m, x_next, residual, solution.converged, np.zeros(len(h)), limit)
 
-    def finished_trial(self, h: np.ndarray) -> Trial:
-        """A trial whose solve was given all that it may spend."""
+    def attempt(self, h: np.ndarray) -> Trial:
+        """The trial by which h is accepted or rejected. A truncated solve need not converge, but any other must."""
         effort = self.problem.effort
-        self.problem.allow(effort.max_calls)
-        trial = self.trial(h)
-        return trial if effort.truncate else trial.failing_if_unsolved()
-
-    def rough_then_finished_trial(self, h: np.ndarray) -> Trial:
-        effort = self.problem.effort
-        if not effort.truncate and effort.max_calls > _ROUGH_CALLS:
+        if effort.truncate:
+            return self.trial(h)
+        if self.judges_rough_solves and effort.max_calls > _ROUGH_CALLS:
             self.problem.allow(_ROUGH_CALLS)
             trial = self.trial(h)
             if trial.converged.all() or trial.rejected(h).any():
                 return trial
-        return self.finished_trial(h)
-
-    def attempt(self, h: np.ndarray) -> Trial:
-        """The trial by which h is accepted or rejected."""
-        return self.finished_trial(h)
+        self.problem.allow(effort.max_calls)
+        return self.trial(h).failing_if_unsolved()
 
     def next_eta(self, taken: np.ndarray, planned: np.ndarray, ceiling: np.ndarray, error: np.ndarray) -> np.ndarray:
         """The step size to try in the next step."""
@@ -115,7 +116,7 @@ class Control(ABC):
 
     def step(self, ceiling: np.ndarray) -> Accepted:
         """Shrink each problem's step size until its trial passes, and plan the next one."""
-        planned = self.state.get("next_eta", np.full(len(ceiling), np.inf))
+        planned = self.state.get("next_eta", _NO_PLAN)
         eta = np.minimum(ceiling, planned)
         for rejections in range(_MOST_REJECTIONS):
             trial = self.attempt(eta / 2)
@@ -125,7 +126,7 @@ class Control(ABC):
                 return Accepted(trial, eta, rejections)
             self.after_rejection(rejections + 1)
             shrink = np.where(trial.error <= REJECTION, 1, np.fmax(trial.error**-_SHRINK_EXPONENT, _MOST_SHRINK))
-            eta = np.where(rejected, np.minimum(eta * shrink, 2 * trial.limit), eta)
+            eta = np.where(rejected, trial.limited(eta * shrink), eta)
         raise self.failure(
             f"No step down to eta = {eta[rejected][0]:.1e} behaves as predicted. The field must be continuous, and "
             "must use the same minibatch and noise in every call within a step.",
@@ -138,7 +139,7 @@ class Control(ABC):
         easy = (trial.error <= MOST_GROWTH ** (-1 / _GROWTH_EXPONENT)) & (taken == ceiling)
         next_eta = np.where(easy, np.inf, self.next_eta(taken, planned, ceiling, trial.error))
         # A step of length zero has taught nothing.
-        return np.where(taken > 0, np.minimum(next_eta, 2 * trial.limit), planned)
+        return np.where(taken > 0, trial.limited(next_eta), planned)
 
     def failure(self, message: str, trial: Trial, failed: np.ndarray) -> ConvergenceError:
         best = trial.x_next.reshape(self.start.calls.shape)

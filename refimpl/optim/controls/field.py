@@ -15,46 +15,46 @@ Solodov and Svaiter, "A hybrid projection-proximal point algorithm", Journal of 
 separating plane through an inexact proximal point.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from refimpl._core.arrays import Array, to_host
+from refimpl._core.arrays import to_host
 from refimpl.optim.controls.base import REJECTION, Control, Trial
 from refimpl.optim.jacobian.interface import Solution
 from refimpl.optim.jacobian.krylov import MILD, Krylov
-from refimpl.optim.landing import FULL_STEP, MIDPOINT, Landing
+from refimpl.optim.landing import FULL_STEP, MIDPOINT, Landing, Reach
 from refimpl.optim.problem import ROUNDING_MARGIN, Problem
 from refimpl.optim.saved_state import State
 
 
-class Comparison(NamedTuple):
-    """The prediction y beside the scaled field g at the midpoint m."""
+class Comparison:
+    """The prediction y beside the scaled field g at the midpoint m.
 
-    solution: Solution
-    m: Array
-    g: Array
-    y_norm: np.ndarray
-    g_norm: np.ndarray
-    miss: np.ndarray
-    """‖g − y‖."""
-    rounding: np.ndarray
-    """The most that rounding could add to the miss."""
+    Attributes
+    ----------
+    miss : ndarray
+        ‖g − y‖.
+    rounding : ndarray
+        The most that rounding could add to the miss.
+    unexplained : ndarray
+        The part of the miss that is due neither to rounding nor to the solve's residual.
+    affine : ndarray of bool
+        Whether the field is what the model says, between x and m.
+    exact : ndarray of bool
+        Whether m is also the midpoint, to rounding.
+    """
 
-    @property
-    def unexplained(self) -> np.ndarray:
-        """The part of the miss that is due neither to the solve's residual nor to rounding."""
-        return np.maximum(self.miss - 2 * self.solution.residual - self.rounding, 0)
-
-    @property
-    def affine(self) -> np.ndarray:
-        """Whether the field is what the model says, between x and m."""
-        return self.solution.converged & (self.unexplained == 0)
-
-    @property
-    def exact(self) -> np.ndarray:
-        """Whether m is the midpoint, to rounding."""
-        return self.affine & self.solution.exact
+    def __init__(self, problem: Problem, solution: Solution, h: np.ndarray) -> None:
+        start = problem.start
+        y = solution.y
+        self.solution = solution
+        self.m = start.moved(start.scaling.apply(y), h)
+        # A copy, since the field may return the same buffer at its next call.
+        self.g = start.scaled_field(self.m).astype(y.dtype)
+        self.y_norm, self.g_norm, self.miss = start.backend.norms(y, self.g, self.g - y)
+        self.rounding = problem.rounding_at(h * self.y_norm)
+        self.unexplained = np.maximum(self.miss - 2 * solution.residual - self.rounding, 0)
+        self.affine = solution.converged & (self.unexplained == 0)
+        self.exact = self.affine & solution.exact
 
     @property
     def projection(self) -> np.ndarray:
@@ -65,39 +65,38 @@ class Comparison(NamedTuple):
 class FieldControl(Control):
     """The error is ‖g − y‖/‖y‖, in units of the tolerance."""
 
+    judges_rough_solves = True
+
     def __init__(self, problem: Problem, landing: Landing, state: State, tolerance: np.ndarray) -> None:
         super().__init__(problem, landing, state)
         self.tolerance = tolerance
 
-    def attempt(self, h: np.ndarray) -> Trial:
-        return self.rough_then_finished_trial(h)
-
     def trial(self, h: np.ndarray) -> Trial:
-        effort = self.problem.effort
-        seen = self._compare(h, effort.rtol)
-        if not seen.affine.all():
-            self.start.require_repeatable()
-            if self._may_be_rounding(seen):
-                self.start.measure()
-                seen = self._compare(h, effort.rtol)
-        if effort.to_rounding and (seen.affine & ~seen.exact).any():
-            self.problem.allow(effort.max_calls)
-            seen = self._compare(h, rtol=0.0)
-            # A solve that met its tolerance has not failed if it cannot go all the way to rounding.
-            within_rtol = seen.solution.residual <= effort.rtol * self.problem.solver.f_norm
-            seen = seen._replace(solution=seen.solution._replace(converged=seen.solution.converged | within_rtol))
+        seen = self._compare(h)
+        if not seen.exact.all():
+            seen = self._look_closer(seen, h)
         if self.start.rounding is not None:
             self.state["coarse"] = self.start.rounding.precision > ROUNDING_MARGIN * self.start.eps
         return self._judge(seen, h)
 
-    def _compare(self, h: np.ndarray, rtol: float) -> Comparison:
-        start = self.start
-        solution = self.problem.solve_above_rounding(h, rtol)
-        y = solution.y
-        m = start.moved(start.scaling.apply(y), h)
-        g = start.scaled_field(m).astype(y.dtype)
-        y_norm, g_norm, miss = start.backend.norms(y, g, g - y)
-        return Comparison(solution, m, g, y_norm, g_norm, miss, self.problem.rounding_at(h * y_norm))
+    def _compare(self, h: np.ndarray) -> Comparison:
+        return Comparison(self.problem, self.problem.solve_above_rounding(h, self.problem.effort.rtol), h)
+
+    def _look_closer(self, seen: Comparison, h: np.ndarray) -> Comparison:
+        """Rule out noise, a field that is coarser than x, and the solve's tolerance as causes of the miss."""
+        if not seen.affine.all():
+            self.start.require_repeatable()
+        if self._may_be_rounding(seen):
+            self.start.measure()
+            seen = self._compare(h)
+        effort = self.problem.effort
+        if effort.to_rounding and (seen.affine & ~seen.exact).any():
+            self.problem.allow(effort.max_calls)
+            solution = self.problem.solve_above_rounding(h, rtol=0.0)
+            # A solve that met its tolerance has not failed if it cannot go all the way to rounding.
+            converged = solution.converged | seen.solution.converged
+            seen = Comparison(self.problem, solution._replace(converged=converged), h)
+        return seen
 
     def _may_be_rounding(self, seen: Comparison) -> bool:
         """Whether to measure the field's rounding. A field that was as precise as x is trusted until a step fails."""
@@ -106,6 +105,8 @@ class FieldControl(Control):
         return bool(np.any(self.state.get("coarse", True)) or (self._error(seen) > REJECTION).any())
 
     def _error(self, seen: Comparison) -> np.ndarray:
+        if seen.exact.all():
+            return np.zeros(len(seen.miss))
         error = seen.miss / seen.y_norm / self.tolerance
         # If g points against y, the reflection would go backwards, whatever the tolerance.
         error = np.maximum(error, np.where(seen.projection > 0, 0, 2 * REJECTION))
@@ -116,27 +117,33 @@ class FieldControl(Control):
 
     def _judge(self, seen: Comparison, h: np.ndarray) -> Trial:
         start = self.start
-        solution = seen.solution
-        exact = seen.exact
-        reach, limit = self.landing.reach(self.problem, h)
-        if self.landing.avoids_repellers and not seen.affine.all():
-            reach = np.where(self._repels_unmodelled(seen), FULL_STEP, reach)
-
+        reach, limit = self._reach(seen, h)
         if start.rounding is not None and isinstance(self.problem.solver, Krylov):
             shortfall, rounding_limit = self._allowance_for_rounding(seen, h, start.rounding.noise)
             reach = np.maximum(reach - shortfall, MIDPOINT)
-            limit = np.minimum(limit, rounding_limit)
+            limit = rounding_limit if limit is None else np.minimum(limit, rounding_limit)
 
-        # The foot of x on the plane through m is x − h·(g·y/g·g)·Sg. Where m is exact, y stands in for g.
-        direction = solution.y
-        if not exact.all():
-            direction = start.backend.xp.where(start.backend.column(exact, direction.dtype) > 0, direction, seen.g)
-        length = reach * h * np.where(exact | (seen.miss == 0), 1, seen.projection)
-        x_next = start.moved(start.scaling.apply(direction), length)
+        y = seen.solution.y
+        if seen.exact.all():
+            x_next = seen.m if reach is MIDPOINT else start.moved(start.scaling.apply(y), reach * h)
+        else:
+            # The foot of x on the plane through m is x − h·(g·y/g·g)·Sg. Where m is exact, that is m itself.
+            as_predicted = seen.exact | (seen.miss == 0)
+            direction = start.backend.xp.where(start.backend.column(as_predicted, y.dtype) > 0, y, seen.g)
+            length = reach * h * np.where(as_predicted, 1, seen.projection)
+            x_next = start.moved(start.scaling.apply(direction), length)
 
         # On an affine field, the miss is the true residual.
-        residual = np.maximum(self.problem.honest_residual(solution, h), np.where(seen.affine, seen.miss, 0))
-        return Trial(seen.m, x_next, residual, solution.converged, self._error(seen), limit)
+        residual = np.maximum(self.problem.honest_residual(seen.solution, h), seen.miss * seen.affine)
+        return Trial(seen.m, x_next, residual, seen.solution.converged, self._error(seen), limit)
+
+    def _reach(self, seen: Comparison, h: np.ndarray) -> Reach:
+        if not self.landing.avoids_repellers or seen.affine.all():
+            return self.landing.reach(self.problem, h)
+        # Over a distance d, a Jacobian that changes at the rate b makes the model miss by bd²/2.
+        bend = np.where(seen.unexplained > 0, 2 * seen.unexplained / (h * seen.y_norm) ** 2, 0)
+        reach, limit = self.landing.reach(self.problem, h, bend)
+        return Reach(np.where(self._repels_unmodelled(seen), FULL_STEP, reach), limit)
 
     def _allowance_for_rounding(
         self, seen: Comparison, h: np.ndarray, noise: np.ndarray
@@ -148,7 +155,9 @@ class FieldControl(Control):
         gain = h * np.where(seen.exact, seen.solution.inverse_norm, np.minimum(abs(seen.projection), 1))
         field_error = noise + self.start.precision * norm * distance
         magnified = field_error * np.maximum(gain - MILD / norm, 0)
-        shortfall = np.where(magnified > 0, FULL_STEP * magnified / distance, 0)
+        # Rounding spreads over all n directions, and only the one away from x* adds to the distance.
+        outward = magnified / self.start.x.shape[1] ** 0.5
+        shortfall = np.where(outward > 0, FULL_STEP * outward / distance, 0)
 
         most_stiffness = np.maximum(self.start.precision**-0.5, MILD)
         limit = np.where(seen.solution.converged & (gain * norm > most_stiffness), most_stiffness / norm, np.inf)

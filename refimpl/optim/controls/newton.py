@@ -16,10 +16,10 @@ class NewtonControl(Control):
 
     def trial(self, h: np.ndarray) -> Trial:
         trial = self._iterate(h)
-        if not trial.converged.all() and self.start.rounding is None:
-            # The field may be too coarse for the tolerance that the precision of x suggests.
-            if (self.start.measure().precision > self.start.eps).any():
-                trial = self._iterate(h)
+        # The field may be too coarse for the tolerance that the precision of x suggests.
+        in_doubt = not trial.converged.all() and self.start.rounding is None
+        if in_doubt and (self.start.measure().precision > self.start.eps).any():
+            trial = self._iterate(h)
         return trial.failing_if_unsolved()
 
     def _iterate(self, h: np.ndarray) -> Trial:

@@ -31,6 +31,8 @@ _NEGLIGIBLE_NOISE = 0.1
 class OutputControl(Control):
     """The error is the root mean square by which the outputs miss their linear prediction, in their own units."""
 
+    judges_rough_solves = True
+
     def __init__(
         self, problem: Problem, landing: Landing, state: State, tolerance: np.ndarray, outputs: Outputs
     ) -> None:
@@ -50,23 +52,21 @@ class OutputControl(Control):
 
     def _require_repeatable_outputs(self) -> None:
         difference = self.start.backend.norms(self._observe(self.start.x) - self._at_start)[0]
-        require_no_noise(difference > _NEGLIGIBLE_NOISE * self._unit, difference, "outputs(x)")
+        require_no_noise(difference > _NEGLIGIBLE_NOISE * self._unit, "outputs(x)")
 
     def after_rejection(self, rejections: int) -> None:
         # Single rejections are routine. Noise shows as a shorter step that fails too.
         if rejections == 2:
             self._require_repeatable_outputs()
 
-    def attempt(self, h: np.ndarray) -> Trial:
-        return self.rough_then_finished_trial(h)
-
     def trial(self, h: np.ndarray) -> Trial:
         norms = self.start.backend.norms
         trial = self.proposal(self.problem.solve(h), h)
-        cut_short = ~trial.converged & bool(self.problem.effort.truncate)
-        unsolved = np.where(cut_short, trial.residual / self.problem.solver.f_norm / UNSOLVED, 0)
-        if (unsolved > REJECTION).any():
-            return trial._replace(error=unsolved)
+        unsolved = trial.error
+        if self.problem.effort.truncate:
+            unsolved = np.where(trial.converged, 0, trial.residual / self.problem.solver.f_norm / UNSOLVED)
+            if (unsolved > REJECTION).any():
+                return trial._replace(error=unsolved)
 
         # Outputs that hardly move cannot miss by much, which spares their second evaluation.
         change = self._observe(trial.x_next) - self._at_start
@@ -82,6 +82,8 @@ class OutputControl(Control):
         """The error is alike at all step sizes below the one that breaks a network, so creep up and fall a little."""
         grown = np.where(error > _NEGLIGIBLE_ERROR, GROWTH * taken, super().next_eta(taken, planned, ceiling, error))
         tried = np.minimum(planned, ceiling)
+        if (taken == tried).all():
+            return grown
         # With no plan, the ceiling was tried, and it says nothing about the right step size.
         fallen = np.where(planned < np.inf, np.maximum(taken, FALL * tried), taken)
         return np.where(taken < tried, fallen, grown)

@@ -39,13 +39,17 @@ class Krylov:
         self.space = self._begin(f, self._multiply)
         self.f_norm = self.space.r_norm
         self.norm = self.space.norm
-        in_range = (self.norm > 1 / _SAFE_NORM) & (self.norm < _SAFE_NORM)
-        if start.calls.dtype == FLOAT32 and self.f_norm[~in_range].any():
+        if start.calls.dtype == FLOAT32 and self._is_out_of_range():
             self.space = self._begin(f.astype(FLOAT64, copy=False), self._multiply_in_units_of_x)
             self.norm = self.space.norm
-        require_finite(np.isfinite(self.norm), "A Jacobian product")
+        # Of the latest solve.
         self._h = np.zeros(len(f))
         self._target = self.f_norm
+
+    def _is_out_of_range(self) -> bool:
+        """Whether the products may have overflowed or underflowed in float32."""
+        pairs = zip(self.norm.tolist(), self.f_norm.tolist(), strict=True)
+        return any(f_norm and not 1 / _SAFE_NORM < norm < _SAFE_NORM for norm, f_norm in pairs)
 
     def _begin(self, f: Array, multiply: Multiply) -> Arnoldi:
         most = max(DEFAULT_RESTART, _BASIS_ENTRIES // f.size)
@@ -75,8 +79,8 @@ class Krylov:
 
     def _verdict(self, y: Array, residual: np.ndarray, rtol: float, floor: float | np.ndarray = 0.0) -> Solution:
         require_finite(np.isfinite(residual), "A Jacobian product")
+        converged = residual <= np.maximum(self._target, self.f_norm * (rtol / 2))
         exact = residual <= np.maximum(self.start.eps * self.f_norm, floor)
-        converged = exact | (residual <= np.maximum(self._target, self.f_norm * rtol / 2))
         return Solution(y, residual, converged, exact)
 
     def solve(self, h: np.ndarray, rtol: float) -> Solution:

@@ -1,11 +1,8 @@
 """Parts of the model that are known only by their products."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Protocol, runtime_checkable
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from refimpl._core.arrays import FLOAT64, Array, to_host
 from refimpl.optim.evaluator import Product
@@ -13,16 +10,12 @@ from refimpl.optim.jacobian.interface import Multiply, Part
 from refimpl.optim.start import Start
 
 
-@runtime_checkable
-class Linearizable(Protocol):
-    """A product that can do the work that depends on x alone once, for all the products of a solve."""
-
-    def linearize(self, x: Array) -> Callable[[Array], ArrayLike]:
-        """The function v ↦ product(x, v). It is used within one step only."""
-
-
 class GivenProduct(Part):
-    """The user's ``jvp(x, v)`` or ``curvature(x, v)``."""
+    """The user's ``jvp(x, v)`` or ``curvature(x, v)``.
+
+    If it has a method ``linearize(x)``, that is called once for each solve, and returns v ↦ product(x, v).
+    A product can so share the work that depends on x alone, with no cache that could go stale.
+    """
 
     def __init__(self, start: Start, product: Product, name: str) -> None:
         self.calls = start.calls
@@ -32,7 +25,7 @@ class GivenProduct(Part):
     def at(self, point: Array) -> Multiply:
         calls = self.calls
         x = calls.point(point)
-        product = self.product.linearize(x) if isinstance(self.product, Linearizable) else partial(self.product, x)
+        product = self.product.linearize(x) if hasattr(self.product, "linearize") else partial(self.product, x)
 
         def multiply(v: Array) -> Array:
             return calls.rows(product(v.astype(calls.dtype, copy=False).reshape(calls.shape)), self.name)
