@@ -1,34 +1,14 @@
-import io
+"""The step of the midpoint optimiser, with each model of the Jacobian."""
 
 import numpy as np
 import pytest
+from fields import affine, bent, dirac
 from helpers import G3, J, distance, size, skew
 
 from refimpl import ConvergenceError, Game, Midpoint, NonFiniteError, baselines, oracle
-from refimpl._core.arrays import namespace, to_host
+from refimpl._core.arrays import to_host
 from refimpl.backend import resolve
-
-
-def dirac(x):
-    """The Dirac GAN. Its orbits are circles around the equilibrium at zero."""
-    xp = namespace(x)
-    return xp.stack([x[..., 1], -x[..., 0]], axis=-1) / (1 + xp.exp(x[..., :1] * x[..., 1:]))
-
-
-def affine(G, c, backend):
-    G, c = map(resolve(backend).asarray, (G, c))
-    return (lambda x: x @ G.T + c), (lambda x, v: v @ G.T)
-
-
-def bent(backend):
-    """A monotone field with an equilibrium at zero, its Jacobian on the host, and products with it."""
-    G, xp = skew(6), resolve(backend).xp
-    linear, product = affine(G, np.zeros(6), backend)
-    return (
-        lambda x: linear(x) + xp.tanh(x) ** 3,
-        lambda x: G + np.diag(3 * np.tanh(x) ** 2 / np.cosh(x) ** 2),
-        lambda x, v: product(x, v) + 3 * xp.tanh(x) ** 2 / xp.cosh(x) ** 2 * v,
-    )
+from refimpl.optim.metrics import Metric
 
 
 @pytest.mark.parametrize("eta", [1e-3, 1, 100, 1e5])
@@ -87,56 +67,6 @@ def test_newton_solves_the_full_midpoint_equation(backend, eta):
         assert optimizer.last.eta == eta
 
 
-@pytest.mark.parametrize("eta", [0.1, 1, 10, 100])
-@pytest.mark.parametrize("newton", [False, True])
-def test_the_dirac_gans_orbit_stays_bounded_and_its_average_converges(eta, newton):
-    optimizer, x = Midpoint(eta, newton=newton), np.array([1.0, 1.0])
-    for _ in range(1500 if eta < 1 else 500):
-        x = optimizer.step(x, dirac)
-        assert size(x) == pytest.approx(np.sqrt(2), rel=1e-6)
-        assert optimizer.last.eta <= eta
-    assert size(optimizer.average) < 0.08
-
-
-def test_without_control_the_same_orbit_escapes():
-    optimizer, x = Midpoint(10, control=False), np.array([1.0, 1.0])
-    for _ in range(200):
-        x = optimizer.step(x, dirac)
-    assert size(x) > 3
-
-
-@pytest.mark.parametrize("eta", [0.1, 100])
-@pytest.mark.parametrize("options", [{}, {"restart": True}, {"truncate": 2}])
-def test_on_a_monotone_field_no_step_moves_away(backend, eta, options):
-    optimizer, x = Midpoint(eta, backend=backend, **options), np.linspace(-3, 3, 6)
-    for _ in range(30):
-        x, before = optimizer.step(x, bent(backend)[0]), size(x)
-        assert size(x) <= before * (1 + 1e-7)
-    assert size(x) < 4.5
-
-
-def test_a_step_that_overflows_is_shrunk():
-    optimizer = Midpoint(1e6)
-    x = optimizer.step(np.array([-30.0]), lambda x: np.exp(x) - 1)
-    assert -30 < x[0] <= 30
-    assert optimizer.last.rejections > 0
-
-
-def test_a_step_that_is_far_too_long_is_rejected_without_a_full_solve():
-    G, optimizer = skew(600), Midpoint(1e4)
-    optimizer.step(np.ones(600), lambda x: G @ x + np.sin(3 * x))
-    assert optimizer.last.rejections > 2
-    assert optimizer.last.operator_calls < 100
-
-
-def test_outputs_bound_the_step(backend):
-    field, jvp = affine(J, np.zeros(2), backend)
-    optimizer, x = Midpoint(100, tolerance=0.01, backend=backend), np.array([1.0, 0])
-    change = to_host(optimizer.step(x, field, jvp, outputs=lambda x: (x + 3) ** 2)) - x
-    assert 0.001 < np.sqrt(np.mean(change**4)) <= 0.02
-    assert distance(x + change, oracle.step(Game(J), x, optimizer.last.eta).x) < 1e-12
-
-
 def test_truncation_is_recorded_and_a_failed_solve_raises(backend):
     (field, jvp), x = affine(skew(40), np.ones(40), backend), np.zeros(40)
     optimizer = Midpoint(10, control=False, truncate=3, backend=backend)
@@ -169,87 +99,20 @@ def test_a_field_may_return_the_same_buffer_each_time():
         assert distance(*results) == 0
 
 
-OPTIMIZERS = [
-    lambda **options: Midpoint(20, metric="adam", average="step", **options),
-    lambda **options: Midpoint(1, newton=True, average=0.9, **options),
-    lambda **options: baselines.Optimistic(0.1, **options),
-    lambda **options: baselines.ExtraAdam(0.1, average="recent", **options),
-]
-
-
-@pytest.mark.parametrize("make", OPTIMIZERS)
-def test_a_saved_state_resumes_exactly_and_a_bad_gradient_leaves_it(backend, make):
-    first, second, x, file = make(backend=backend), make(backend=backend), np.ones(2), io.BytesIO()
-    for _ in range(5):
-        x = first.step(x, dirac)
-    np.savez(file, **first.state())
-    second.restore(np.load(io.BytesIO(file.getvalue())))
-    with pytest.raises(NonFiniteError, match="not finite"):
-        first.step(x, lambda x: x * np.nan)
-    y = x
-    for _ in range(5):
-        x, y = first.step(x, dirac), second.step(y, dirac)
-    assert distance(x, y) == distance(first.average, second.average) == 0
-    assert first.steps == second.steps == 10
-
-
 def test_a_bad_jacobian_product_raises():
     with pytest.raises(NonFiniteError, match="Jacobian"):
         Midpoint(1).step([1, 1], dirac, lambda x, v: v * np.nan)
 
 
 @pytest.mark.parametrize(
-    ("average", "weights"), [("uniform", [1, 1, 1]), ("step", [1, 2, 3]), (0.5, [1, 2, 4]), ("recent", [1, 9, 45])]
-)
-def test_averages(backend, average, weights):
-    optimizer, points = Midpoint(1, average=average, backend=backend), [np.array([1.0, 0])]
-    for optimizer.eta in (1, 2, 3):
-        points.append(to_host(optimizer.step(points[-1], *affine(J, np.zeros(2), backend))))
-    midpoints = np.add(points[1:], points[:-1]) / 2
-    assert distance(optimizer.average, np.average(midpoints, axis=0, weights=weights)) < 1e-14
-
-
-@pytest.mark.parametrize(
-    ("make", "expected"),
-    [
-        (baselines.DescentAscent, [[1, 0.1], [0.99, 0.2]]),
-        (lambda eta, **options: baselines.Alternating(eta, 1, **options), [[1, 0.1], [0.99, 0.199]]),
-        (baselines.Extragradient, [[0.99, 0.1], [0.9701, 0.198]]),
-        (baselines.Optimistic, [[1, 0.1], [0.98, 0.2]]),
-        # With these decays the second move is −0.1·(2/3·0.1)/√(2/3·0.01) in u, and 0.1 in v.
-        (
-            lambda eta, **options: baselines.Adam(eta, (0.5, 0.5), **options),
-            [[1, 0.1], [1 - 0.1 * (2 / 3) ** 0.5, 0.2]],
-        ),
-        (lambda eta, **options: baselines.ExtraAdam(eta, (0.5, 0.5), **options), [[1 - 0.1 * (2 / 3) ** 0.5, 0.1]]),
-    ],
-)
-def test_baselines_known_answers(backend, make, expected):
-    optimizer, x = make(0.1, backend=backend), [1, 0]
-    for point in expected:
-        x = optimizer.step(x, *affine(J, np.zeros(2), backend))
-        assert distance(x, point) < 1e-7
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_fused_updates_equal_numpys(backend, dtype):
-    start = np.random.default_rng(0).standard_normal((3, 9000)).astype(dtype)
-    for make in (
-        lambda **o: baselines.ExtraAdam([0.1, 0.2, 0.3], **o),
-        lambda **o: Midpoint(0.01, metric="adam", truncate=1, **o),
-    ):
-        results = []
-        for optimizer in (make(backend=backend), make()):
-            x = optimizer.step(optimizer.step(start, lambda x: x + 5, lambda x, v: v), lambda x: x + 5, lambda x, v: v)
-            results.append(np.stack([to_host(x), to_host(optimizer.average)]))
-        assert results[0].dtype == dtype
-        assert distance(*results) <= 100 * np.finfo(dtype).eps * size(start)
-
-
-@pytest.mark.parametrize(
     ("call", "cause"),
     [
         (lambda: Midpoint(-1), "eta"),
+        (lambda: Midpoint(np.inf), "eta"),
+        (lambda: Midpoint(1, rtol=2), "rtol"),
+        (lambda: Midpoint(1, average=1), "average"),
+        (lambda: Midpoint(1, average=False), "average"),
+        (lambda: Midpoint(1, tolerance=[1, 2]).step([1, 1], dirac), "tolerance"),
         (lambda: Midpoint(1, metric=[1, 0]), "metric"),
         (lambda: Midpoint(1, average="mean"), "average"),
         (lambda: Midpoint(1).step([1, 1], lambda x: x[:1]), "shape"),
@@ -261,3 +124,39 @@ def test_fused_updates_equal_numpys(backend, dtype):
 def test_bad_input(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_a_misspelt_argument_of_step_is_refused():
+    with pytest.raises(TypeError, match="no argument 'output'"):
+        Midpoint(1).step([1, 1], dirac, output=np.sin)
+
+
+def test_a_model_that_makes_the_equation_singular_gets_a_shorter_step():
+    optimizer = Midpoint(2)
+    x = optimizer.step([1.0], lambda x: -x, lambda x, v: -v)
+    h = optimizer.last.eta / 2
+    assert h < 1
+    assert x == pytest.approx((1 + h) / (1 - h))
+
+
+@pytest.mark.parametrize("model", [{}, {"cross": [[1.0]]}])
+def test_a_metric_of_ones_own_need_not_be_diagonal(model):
+    S = np.array([[2.0, 1], [1, 3]])
+
+    class Full(Metric):
+        @property
+        def options(self):
+            return {"metric": "full"}
+
+        def scaling(self, F, calls, state):
+            return self
+
+        def apply(self, rows):
+            return rows @ S
+
+        def undo(self, rows):
+            return rows @ np.linalg.inv(S)
+
+    x = np.array([1.0, 2])
+    expected = x - np.linalg.solve(np.linalg.inv(S @ S) + J / 2, J @ x)
+    assert distance(Midpoint(1, metric=Full()).step(x, lambda x: J @ x, **model), expected) < 1e-13

@@ -19,7 +19,6 @@ _NUDGE = 2.0**-5
 """A relative change of x that even bfloat16, with its 8 bits, can see."""
 
 
-
 class Start:
     """The point x, the scaled field f = SF(x), and what has been found out about the field so far.
 

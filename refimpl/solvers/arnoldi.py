@@ -46,7 +46,7 @@ class Projection:
         augmented = np.zeros((count, size + 1, size + 1))
         augmented[:, :, :size] = np.eye(size + 1, size) + h[:, None, None] * H
         augmented[:, 0, size] = length
-        triangle = np.linalg.qr(augmented, mode="r")
+        triangle = np.asarray(np.linalg.qr(augmented, mode="r"))
         q = triangle[:, :, size]
         self.R = triangle[:, :size, :size]
         self.q = q[:, :size]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import refimpl
-from refimpl._core.arrays import Array, norm, to_host
+from refimpl._core.arrays import EPS, Array, norm, to_host
 from refimpl.testing.games import SPECTRA, random_game
 from validation.fuzz.draw import Draw, require, require_at_most
 
@@ -44,12 +44,13 @@ class AffineCase:
     def __init__(self, draw: Draw) -> None:
         rng = draw.rng
         self.arithmetic = draw.pick_weighted({FLOAT64: 4, FLOAT32: 4, FLOAT16: 1, BFLOAT16: 1})
-        self.dtype = np.dtype(draw.pick_weighted({np.float64: 2, np.float32: 1}))
-        self.eps = max(self.arithmetic.eps, float(np.finfo(self.dtype).eps))
+        self.dtype = np.dtype(np.float32 if draw.chance(1 / 3) else np.float64)
+        self.eps = max(self.arithmetic.eps, EPS[self.dtype])
         rounded = self.arithmetic.rounded
 
         most = draw.pick_weighted({3: 3, 8: 3, 24: 1})
-        size = draw.pick(int(rng.integers(2, 2 * most)), (int(rng.integers(1, most)), int(rng.integers(1, most))))
+        players = (int(rng.integers(1, most)), int(rng.integers(1, most)))
+        size = players if draw.chance(0.5) else sum(players)
         # The skew part and the diagonal round apart from each other, so J stays monotone.
         G = random_game(size, draw.pick(*SPECTRA), rng).scaled(1, np.dtype(np.float64)).G
         self.n = len(G)

@@ -89,7 +89,7 @@ class Control(ABC):
         direction = self.start.scaling.apply(solution.y)
         m = self.start.moved(direction, h)
         reach, limit = self.landing.reach(self.problem, h)
-        x_next = m if reach is MIDPOINT else self.start.moved(direction, reach * h)
+        x_next = m if np.all(reach == MIDPOINT) else self.start.moved(direction, reach * h)
         residual = self.problem.honest_residual(solution, h)
         return Trial(m, x_next, residual, solution.converged, np.zeros(len(h)), limit)
 

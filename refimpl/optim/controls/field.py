@@ -125,7 +125,7 @@ class FieldControl(Control):
 
         y = seen.solution.y
         if seen.exact.all():
-            x_next = seen.m if reach is MIDPOINT else start.moved(start.scaling.apply(y), reach * h)
+            x_next = seen.m if np.all(reach == MIDPOINT) else start.moved(start.scaling.apply(y), reach * h)
         else:
             # The foot of x on the plane through m is x − h·(g·y/g·g)·Sg. Where m is exact, that is m itself.
             as_predicted = seen.exact | (seen.miss == 0)
