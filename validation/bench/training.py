@@ -24,7 +24,7 @@ MIDPOINT = f"Midpoint step, {PRODUCTS} products"
 
 ADAM_ETA = 1e-3
 MIDPOINT_ETA = 2.0
-"""So h = 1, which is long enough for a wrong Jacobian product to show in the answer."""
+"""So h = 1. At Adam's η the Jacobian would hardly enter the answers that are compared."""
 
 COMPARED = 32
 """Adam's steps are compared on the first so many parameters, which lie in the peer's first tensor."""

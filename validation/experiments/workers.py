@@ -75,7 +75,7 @@ def _submit_sealed(executor: Executor, work: Work) -> Future[list[Record]]:
     def unseal(sealed: bytes) -> list[Record]:
         try:
             work = pickle.loads(sealed)
-        except (ImportError, AttributeError) as error:
+        except (ImportError, AttributeError, TypeError) as error:
             raise ValueError(
                 f"A worker runs other code than this command, or none ({error}). "
                 "Put the same checkout on its PYTHONPATH, and start it anew."
