@@ -28,7 +28,9 @@ def _in_a_folder_with_a_game(tmp_path, monkeypatch):
 
 def test_solve_prints_the_residual_and_writes_x(backend, capsys):
     assert main(["solve", "A.npy", "--a", "a.npy", "--b", "b.npy", "--backend", backend, "--out", "x"]) == 0
-    assert "relative residual" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "relative residual" in printed
+    assert "estimated error" in printed
     np.testing.assert_allclose(np.load("x"), [3, -2, -1, -2], rtol=1e-14)
 
 
@@ -39,6 +41,7 @@ def test_solve_a_skew_game_from_a_start_as_json(capsys):
     result = json.loads(capsys.readouterr().out)
     np.testing.assert_allclose(result["x"], [4, -1, 0], atol=1e-13)
     assert result["residual"] < 1e-14
+    assert 0 <= result["error_estimate"] < 1e-10
     assert result["shape"] == [3, 3]
 
 

@@ -21,6 +21,10 @@ from refimpl.io.table import Table, describe, settle
 _VECTORS = ("a", "b", "c", "x0")
 """The options that name the file of a vector."""
 
+_SUMMARY = (
+    "relative residual {residual:.3e}, estimated error {error_estimate:.1e} ({unknowns} unknowns, solver {solver})"
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = (
@@ -67,6 +71,7 @@ def run(options: argparse.Namespace) -> int:
         "status": "solved",
         "shape": matrix.shape,
         "residual": result.residual,
+        "error_estimate": result.error_estimate,
         "unknowns": game.n,
         "players": game.players,
         "solver": result.solver,
@@ -153,5 +158,5 @@ def _deliver(options: argparse.Namespace, x: Array, summary: dict[str, Any]) -> 
     if options.json:
         print(json.dumps(summary | answer), file=console)
     else:
-        print("relative residual {residual:.3e} ({unknowns} unknowns, solver {solver})".format(**summary), file=console)
+        print(_SUMMARY.format(**summary), file=console)
         print(outcome, file=console)
