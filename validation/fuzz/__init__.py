@@ -33,7 +33,11 @@ CALLS = {
     "step": Call(step.judge, weight=400),
     "cayley": Call(cayley.judge, weight=50),
     "advance": Call(advance.judge, weight=50),
+    "advance, long runs": Call(advance.judge_long, weight=50),
     "solve": Call(solve.judge, weight=50),
+    "solve, exact games": Call(solve.judge_exact, weight=50),
+    "solve, large games": Call(solve.judge_large, weight=3),
+    "Stepper, drift": Call(drift.judge, weight=3),
     "optimizer": Call(optimizer.judge, weight=25),
 }
 
@@ -59,9 +63,9 @@ def outcome(seed: int, backends: Sequence[str], call: str | None = None) -> Outc
     except FairRefusal as refusal:
         return Outcome(call, "refused", str(refusal))
     except WrongAnswer as fault:
-        return Outcome(call, "wrong", str(fault))
+        return Outcome(call, "wrong", " ".join([str(fault), *draw.descriptions]))
     except ConvergenceError as refusal:
-        return Outcome(call, "wrong", f"A needless refusal: {refusal}")
+        return Outcome(call, "wrong", " ".join([f"A needless refusal: {refusal}", *draw.descriptions]))
     except Exception as error:
         error.add_note(f"In the case of seed {seed}, a call of {call} on {draw.backend}.")
         raise

@@ -12,6 +12,7 @@ from validation.fuzz.small_case import ORTHOGONALITY, SmallCase
 def judge(draw: Draw) -> None:
     """R must be accurate and orthogonal at every step size. No refusal is fair."""
     case = SmallCase(draw)
+    draw.describe(str(case))
     R = to_host(refimpl.cayley(case.known.G, case.eta, backend=draw.backend)).astype(float)
     exact = oracle.cayley(case.known.G.astype(float), case.eta).R
     require_at_most(float(np.linalg.norm(R - exact, 2)), case.allowed_error, "The error of R")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
@@ -19,6 +19,11 @@ class Draw:
 
     rng: np.random.Generator
     backend: str
+    descriptions: list[str] = field(default_factory=list)
+
+    def describe(self, case: str) -> None:
+        """Say what was drawn, for the report of a failure."""
+        self.descriptions.append(f"The case: {case}.")
 
     def pick(self, *choices: Choice) -> Choice:
         """One of the choices, each as likely as the others."""

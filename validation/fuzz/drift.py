@@ -8,9 +8,40 @@ import numpy as np
 import refimpl
 from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, norm
 from refimpl.testing.games import random_game
+from validation.fuzz.draw import Draw, distance, require_at_most
+from validation.fuzz.exact_game import ExactGame
 
 LIMIT = 4
 """The relative drift that the rounding of x can explain, in eps a step."""
+
+
+JUDGED_STEPS = 40
+"""Enough for a bias to add up beyond the rounding of single steps, and few enough for iterative solvers."""
+
+
+def judge(draw: Draw) -> None:
+    """The default step keeps the distance to an equilibrium to rounding, in every form of game."""
+    exact = ExactGame(draw, int(draw.magnitude(0.4, 3.5)))
+    # A matrix-free step takes some ten products for each unit of η‖G‖.
+    eta_times_norm = draw.magnitude(-2, 1.5 if exact.form == "matrix-free" else 6)
+    eta = eta_times_norm / exact.norm
+    centre = exact.coordinates() if draw.chance(1 / 2) else np.zeros(exact.n)
+    c = exact.constant_term(centre)
+    equilibrium = exact.Q @ centre
+    x = exact.state(exact.coordinates())
+    draw.describe(f"{exact}, η‖G‖ = {eta_times_norm:.3g}, ‖c‖ = {norm(c):.3g}")
+    radius = distance(x, equilibrium)
+
+    stepper = refimpl.Stepper(exact.game(c), eta, backend=draw.backend)
+    for _ in range(JUDGED_STEPS):
+        x = stepper(x).x
+
+    rounding = exact.eps * (radius + norm(equilibrium))
+    # The rounding of c moves x by eps·η‖c‖ a step in the kernel, and by eps·‖c‖/ω at most in a plane.
+    reach = eta if exact.rank < exact.n else min(eta, 1 / float(exact.omega.min()))
+    rounding += exact.eps * reach * norm(c)
+    change = abs(distance(x, equilibrium) - radius)
+    require_at_most(change / rounding / JUDGED_STEPS, LIMIT, "In roundings a step, the drift")
 
 
 class Run(NamedTuple):

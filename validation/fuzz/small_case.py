@@ -3,13 +3,12 @@
 import math
 
 import numpy as np
-import scipy.sparse as sp
-from scipy.sparse.linalg import aslinearoperator
 
 from refimpl import Game
-from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array
+from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, norm
 from refimpl.testing.games import SPECTRA, random_game
 from validation.fuzz.draw import Draw
+from validation.fuzz.forms import game_in_form, pick_form
 
 SIZE_WEIGHTS = {6: 30, 16: 10, 48: 4, 130: 1}
 """Limits on a player's size, and how often each is drawn. Small games are cheap, and hold most corner cases."""
@@ -19,13 +18,6 @@ POWERS_OF_TEN = {FLOAT32: 12, FLOAT64: 140}
 
 ORTHOGONALITY = {FLOAT32: 1e-4, FLOAT64: 1e-12}
 """The promised limit on the relative change of a norm in one step."""
-
-FORMS = {"dense": np.asarray, "sparse": sp.csr_array, "matrix-free": aslinearoperator}
-
-
-def pick_form(draw: Draw) -> str:
-    """A key of ``FORMS``. A SciPy operator cannot multiply arrays that are on a GPU."""
-    return draw.pick("dense", "sparse") if draw.backend == "cupy" else draw.pick(*FORMS)
 
 
 class SmallCase:
@@ -67,11 +59,15 @@ class SmallCase:
 
     def game(self, c: Array) -> Game:
         """The game with the constant term c, in the form that was drawn."""
-        convert = FORMS[self.form]
         A = self.known.A
-        if A is None:
-            return Game(convert(self.known.G), c)
-        return Game.bilinear(convert(A), c[: len(A)], -c[len(A) :])
+        return game_in_form(self.form, self.known.G if A is None else A, c, two_players=A is not None)
+
+    def __str__(self) -> str:
+        matrix = "skew" if self.known.A is None else f"payoffs {self.known.A.shape}"
+        return (
+            f"{self.form} {self.dtype}, n = {self.n}, {matrix}, {self.spectrum} spectrum, ‖G‖ = {self.G_scale:.3g}, "
+            f"η‖G‖ = {self.eta_times_norm:.3g}, ‖x‖ = {norm(self.x):.3g}, ‖c‖ = {norm(self.c):.3g}"
+        )
 
     @property
     def allowed_error(self) -> float:
