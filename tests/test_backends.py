@@ -160,6 +160,18 @@ def recording_subclass(backend, method, calls):
     return type("Recording", (parent,), {method: override})()
 
 
+@pytest.mark.parametrize(
+    ("method", "solver"), [("lu", "direct"), ("skew_planes", "schur"), ("multiplier", "minres"), ("recur", "minres")]
+)
+def test_a_subclass_is_called_on_a_game_that_its_parent_has_stepped(backend, method, solver):
+    game = Game(skew(40))
+    expected = step(game, np.ones(40), 1, solver=solver, backend=backend).x
+    for calls in ([], []):
+        result = step(game, np.ones(40), 1, solver=solver, backend=recording_subclass(backend, method, calls))
+        assert calls
+        assert distance(result.x, expected) == 0
+
+
 def test_a_subclass_is_called_on_a_batch_of_tiny_matrices(backend):
     calls = []
     method = "inverse" if backend == "numpy" else "small_cayley"
