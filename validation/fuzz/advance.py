@@ -66,7 +66,7 @@ def judge_long(draw: Draw) -> None:
     radius = _complex(start[: exact.rank] - centre[: exact.rank])
     factors = np.array([moves(eta, omega, steps) for omega in exact.omega])
     drift = -eta * steps * c_coordinates[exact.rank :]
-    allowed_errors = _allowed_errors(exact, eta, steps, abs(radius), norm(start) + norm(centre), norm(c_coordinates))
+    allowed_errors = _allowed_errors(exact, eta, steps, abs(radius), norm(start) + norm(centre), c_coordinates)
     for name, computed, factor, share_of_drift, allowed in zip(
         ("x", "the average"), (result.x, result.average), factors.T, (1, 1 / 2), allowed_errors, strict=True
     ):
@@ -103,7 +103,7 @@ def moves(eta: float, omega: float, steps: int) -> tuple[complex, complex]:
 
 
 def _allowed_errors(
-    exact: ExactGame, eta: float, steps: int, radii: Array, scale: float, c_norm: float
+    exact: ExactGame, eta: float, steps: int, radii: Array, scale: float, c_coordinates: Array
 ) -> tuple[float, float]:
     """What it does to x and to the average if G and c are off by the 50·√n·eps that one step is allowed.
 
@@ -117,7 +117,9 @@ def _allowed_errors(
     phase = np.minimum(2, steps * eta * rounding * exact.norm / (1 + h_omega**2))
     # Averaging shrinks a plane by 1/(hωT), and its error with it.
     shrinking = np.minimum(1, 1 / (h_omega * steps))
-    # The rounding of c may fall in the kernel, and then moves x at every step.
-    drift = rounding * eta * steps * c_norm if exact.rank < exact.n else 0.0
+    # The rounding of c may fall in the kernel, and then moves x at every step. A true drift turns with the kernel.
+    drift = 0.0
+    if exact.rank < exact.n:
+        drift = rounding * eta * steps * (norm(c_coordinates) + exact.condition * norm(c_coordinates[exact.rank :]))
     common = moved_geometry + drift
     return common + norm(phase * radii), common + norm(phase * shrinking * radii)

@@ -1,18 +1,14 @@
 """``refimpl.step`` with every solver, against the oracle."""
 
-from typing import Literal
-
 import refimpl
 from refimpl import oracle
 from refimpl._core.arrays import norm, to_host
 from refimpl._core.inputs import DEFAULT_RTOL
+from refimpl.solvers.names import SOLVERS
 from validation.fuzz.draw import Draw, distance, may_refuse, require, require_at_most
 from validation.fuzz.small_case import ORTHOGONALITY, SmallCase
 
-Solver = Literal["auto", "direct", "schur", "minres", "chebyshev", "gmres", "fixed_point"]
-
-FACTORING: tuple[Solver, ...] = ("direct", "schur")
-ITERATIVE: tuple[Solver, ...] = ("minres", "chebyshev", "gmres", "fixed_point")
+ITERATIVE = set(SOLVERS) - {"auto", "direct", "schur"}
 
 LONG_STEP = 30
 """Above this η‖G‖, an iterative solver gets only ``SHORT_BUDGET`` products, to keep the run short."""
@@ -25,7 +21,7 @@ FIXED_POINT_REACH = 1.5
 
 def judge(draw: Draw) -> None:
     case = SmallCase(draw)
-    solver: Solver = draw.pick("auto", *FACTORING, *ITERATIVE)
+    solver = draw.pick(*SOLVERS)
     draw.describe(f"{case}, solver {solver}")
     must_iterate = solver in ITERATIVE or (solver == "auto" and case.form == "matrix-free")
     budget = SHORT_BUDGET if must_iterate and case.eta_times_norm > LONG_STEP else None
