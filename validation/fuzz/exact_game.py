@@ -32,6 +32,10 @@ MOST_GRADED_OCTAVES_BY_PRODUCTS = 7
 LARGEST_DENSE = 600
 """Larger games are sparse or matrix-free, to keep the run short."""
 
+LARGEST_FILLED = 1500
+LOCAL_REACH = 32
+"""Shuffles over the whole game make its factors nearly dense. Above that size, local ones keep the run short."""
+
 SCALE_OCTAVES = {FLOAT32: 20, FLOAT64: 300}
 """How far the scales of G and x reach, so that their product, and a far start, still fit the dtype."""
 
@@ -131,10 +135,17 @@ class ExactGame:
     def _orthogonal(self, n: int) -> sp.csr_array:
         blocks = sp.kron(sp.eye_array(n // 4), scipy.linalg.hadamard(4) / 2)
         layer = sp.block_diag([blocks, sp.eye_array(n % 4)], format="csr")
-        Q = sp.eye_array(n, format="csr")[self.draw.rng.permutation(n)]
+        Q = sp.eye_array(n, format="csr")
         for _ in range(self.layers):
-            Q = (layer @ Q)[self.draw.rng.permutation(n)]
-        return sp.csr_array(Q)
+            Q = layer @ Q[self._shuffle(n)]
+        # This last shuffle only renumbers the unknowns, which hides any band from a solver.
+        return sp.csr_array(Q[self.draw.rng.permutation(n)])
+
+    def _shuffle(self, n: int) -> Array:
+        """A random order of n indices. In a large game that has to be factored, none of them moves far."""
+        local = self.n > LARGEST_FILLED and self.spectrum != "even"
+        reach = LOCAL_REACH if local else n * n
+        return np.argsort(np.arange(n) + reach * self.draw.rng.random(n))
 
     def _two_player_basis(self, p: int, planes: int) -> sp.csr_array:
         """Each plane joins one direction of the first player's p to one of the second player's."""
