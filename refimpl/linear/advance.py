@@ -16,9 +16,6 @@ from refimpl.games.rounding import explained_by_rounding
 from refimpl.solvers.closed_form import ClosedFormSteps
 from refimpl.solvers.planes import Planes
 
-_MEASURING_GAIN = 2.0**-18
-"""``Planes.small_frequencies`` rounds at most this share of what a plain product does."""
-
 
 @dataclass(frozen=True)
 class Trajectory:
@@ -161,4 +158,4 @@ class _Orbit:
         measured = norm(planes.small_frequencies(still, planes.turning))
         # The tilt towards the other planes is taken out only to first order.
         tilt = min(1.0, planes.backward_error / slowest)
-        return 2 * measured + planes.backward_error * (tilt + _MEASURING_GAIN)
+        return 2 * measured + planes.backward_error * tilt

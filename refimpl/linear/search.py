@@ -19,6 +19,7 @@ from refimpl.solvers.equation import Task
 from refimpl.solvers.plan import Failure
 from refimpl.solvers.planner import plan
 from refimpl.solvers.protocol import EquilibriumSolver, OutOfBudget, Stalled
+from refimpl.solvers.refined import IterativeSolver
 
 PROMISED_ERROR = {FLOAT64: 1e-6, FLOAT32: 1e-3}
 PROMISED_ROUNDINGS = 100
@@ -156,7 +157,7 @@ class Search:
         if self.task.c is None:
             # The answer is a projection of the start and may be zero, so the start sets the scale.
             if size <= EPS[FLOAT64] ** 1.5 * norm(start):
-                return found._replace(x=self.xp.zeros_like(start), error=size + found.error)
+                return found._replace(x=self.xp.zeros_like(start), error=size + found.error, leak=0.0)
             size = norm(start)
         if found.error + found.leak > self._allowed_error(found, size):
             # The leak is a worst case, and is nothing if G has no kernel. A second descent measures it.
@@ -199,7 +200,7 @@ class Search:
         reference = max(norm(c), operator.norm * norm(x))
         # With c = 0 the answer may be zero, and no relative accuracy is ever reached.
         least_size = 0.0 if c.any() else EPS[FLOAT64] * norm(x)
-        loose_goal = _LOOSE_MARGIN * self._loose_rtol * norm(c)
+        loose_goal = _LOOSE_MARGIN * self._loose_rtol * norm(c) if isinstance(solver, IterativeSolver) else 0.0
         smallest = math.inf
         moves = []
         leak = 0.0
@@ -222,7 +223,7 @@ class Search:
             kernel_part = (F - removed) * unit if solved.hit_kernel else None
             smallest = min(smallest, solved.smallest)
             moves.append(norm(d) * unit)
-            leak += solved.leak * moves[-1]
+            leak += solved.leak * F_unit * unit
             x = x - d * unit
 
             removed_norm = norm(removed) * (unit / max(reference, math.ulp(0)))

@@ -1,41 +1,63 @@
 """Keeping the distance to the equilibrium when the midpoint is not exact.
 
 The exact step keeps ‖x − x*‖ for every equilibrium x*. An error in m changes that distance, and an iterative
-solver errs the same way in every step, so the changes would add up to a drift. Both repairs here move m by
+solver errs the same way in every step, so the changes would add up to a drift. The repairs here move m by
 no more than its residual.
 """
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT64, Array, row_dots
+from refimpl._core.arrays import EPS, FLOAT64, Array, row_dots, to_host
 from refimpl.solvers.equation import Equation
 
 _NORM_ROUNDINGS = 8
 """Rounding the entries of an exact m, and then its inner products, changes m·(m − r) by at most this many eps."""
 
 
-def reflected(equation: Equation, x: Array, m: Array, residual: Array, chosen: Array) -> Array:
+def reflected(equation: Equation, x: Array, m: Array, residual: Array) -> Array:
     """The point m′ for which 2m′ − x is the mirror image of x in the plane through m that is normal to F(m).
 
     Since G is skew, F(m)·(m − x*) = 0 for any m at all. So the plane holds every equilibrium, and the mirror
-    image is as far from each of them as x is. For an exact midpoint, m′ = m. Rows that are not ``chosen`` stay.
+    image is as far from each of them as x is. For an exact midpoint, m′ = m.
 
     The residual gives the field for free: hF(m) = x − m − ρ. Then m′ is m plus the part of ρ normal to F(m).
     That is a projection P of ρ, and the error of m′ is (P − K)ρ with K = (I + hG)⁻¹. Both 2P − I and 2K − I
     are orthogonal, so the error is at most ‖ρ‖, as that of m is.
+
+    It overwrites x.
     """
-    backend = equation.operator.backend
-    hF = x - m
+    hF = x
+    hF -= m
     hF -= residual
-    squared_length = row_dots(hF, hF)
-    along = np.where(squared_length > 0, row_dots(hF, residual) / squared_length, 0.0)
-    # The steps below turn hF into m′ in place.
-    hF *= backend.column(-along, FLOAT64)
-    hF += residual
-    if not chosen.all():
-        hF *= backend.column(chosen, FLOAT64)
-    hF += m
-    return hF
+    along = _ratio(_quick_dots(equation, hF, residual), _quick_dots(equation, hF, hF))
+    centre = hF
+    centre *= equation.operator.backend.column(-along, FLOAT64)
+    centre += residual
+    centre += m
+    return centre
+
+
+def mend_residual(equation: Equation, m: Array, m_norm: Array, residual: Array) -> Array:
+    """Take the rounding of hGm along m out of the residual, in place, and return how long it was.
+
+    The true residual has m·ρ = m·(r − m), since m·Gm = 0. Without this, the plane of ``reflected`` would miss
+    the equilibrium by eps·h‖G‖·‖m‖.
+    """
+    if equation.h * equation.operator.bounds.norm <= _NORM_ROUNDINGS:
+        return np.zeros(len(m))
+    excess = _ratio(row_dots(m, equation.r - m) - _quick_dots(equation, m, residual), m_norm**2)
+    residual += equation.operator.backend.column(excess, FLOAT64) * m
+    return abs(excess) * m_norm
+
+
+def _quick_dots(equation: Equation, first: Array, second: Array) -> Array:
+    """Inner products whose last digits do not matter."""
+    return to_host(equation.operator.backend.inner_products(first[None], second))[0]
+
+
+def _ratio(numerator: Array, denominator: Array) -> Array:
+    """Zero for a row of zeros."""
+    return np.where(denominator > 0, numerator / denominator, 0.0)
 
 
 def keeps_norm(equation: Equation, m: Array, m_norm: Array, residual_norm: Array, eps: float) -> Array:
@@ -59,5 +81,5 @@ def rescaled(equation: Equation, m: Array, m_norm: Array, residual_norm: Array) 
     kept = keeps_norm(equation, m, m_norm, residual_norm, EPS[FLOAT64])
     if kept.all():
         return m, 0.0
-    stretch = np.where(kept, 0.0, row_dots(m, equation.r - m) / row_dots(m, m))
+    stretch = np.where(kept, 0.0, _ratio(row_dots(m, equation.r - m), row_dots(m, m)))
     return m + equation.operator.backend.column(stretch, FLOAT64) * m, abs(stretch) * m_norm

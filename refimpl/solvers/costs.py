@@ -20,15 +20,18 @@ _FACTORING_OVERHEAD = 300_000
 _FACTORING_PER_ENTRY = 150
 """What SuperLU takes for each entry and each unknown, even where nothing fills in."""
 
-_FLOPS_PER_NANOSECOND = 10
-"""SuperLU's speed on the large dense blocks that make up most of a costly factorisation."""
+_FLOPS_PER_NANOSECOND = 2
+"""The estimated flops over SuperLU's time on grids. Its ordering does several times the work of dissection."""
 
-MOST_FLOPS = 2e12
+MOST_FLOPS = 5e11
 """No factorisation is started unasked if it would take more: some minutes, and gigabytes."""
 
 _SMALL_SIDE = 1000
 _SMALL_SIDE_SHARE = 10
 """With a side this small, and the other at most so many times larger, even complete fill costs milliseconds."""
+
+_SMALL_SIDE_SAVING = 40
+"""Complete fill takes side³ flops, but runs at the speed of dense BLAS, and is rare."""
 
 _SHORT_ROW = 10
 """A row of k entries puts k² into AᵀA. With rows longer than this, the whole of G is the sparser matrix."""
@@ -61,7 +64,7 @@ class SparseCosts:
         from refimpl.solvers.fill import factorisation_flops
 
         if self.is_small:
-            flops = min(min(self.operator.p, self.operator.q) ** 3, self.entries**2) / 8
+            flops = min(min(self.operator.p, self.operator.q) ** 3, self.entries**2) / _SMALL_SIDE_SAVING
         else:
             flops = factorisation_flops(self.cheapest.matrix(self.operator, 1.0))
         if flops > MOST_FLOPS:

@@ -5,9 +5,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT64, Array, norm, power_of_two, row_norms
+from refimpl._core.arrays import EPS, FLOAT64, Array, norm, power_of_two, random_vector, row_norms
 from refimpl.backend import TwoWaySolve
-from refimpl.games.operator import Block
+from refimpl.games.operator import KERNEL_ROUNDINGS, Block
 from refimpl.solvers import lsqr
 from refimpl.solvers.budget import Budget
 from refimpl.solvers.equation import Equation, StepEquation, Task
@@ -15,6 +15,9 @@ from refimpl.solvers.factorisations import Factorisation
 from refimpl.solvers.judge import Goal, Midpoint, Rounding, refine
 from refimpl.solvers.protocol import EquilibriumSolver, LeastSquares, Stalled
 from refimpl.solvers.refined import RefinedSolver
+
+_POWER_ROUNDS = 2
+"""The first round picks out the slowest planes from a random vector, and the second measures them."""
 
 
 class Direct(RefinedSolver, EquilibriumSolver):
@@ -81,11 +84,31 @@ class Direct(RefinedSolver, EquilibriumSolver):
             stall.best = None  # It is a y, and no step.
             raise
         d = h * self._resolvent(found.d, budget)
-        smallest = _tangent(found.smallest) / h
-        if found.d.any():
-            # Where every hω is huge, the shares are all 1 to rounding, and only the length of d tells.
-            smallest = min(smallest, norm(found.d) / norm(d))
-        return LeastSquares(d, found.hit_kernel, smallest, leak=EPS[FLOAT64] * h * operator.norm)
+        smallest = min(_tangent(found.smallest), self._probed_tangent) / h
+
+        # A solve rounds by eps·h‖G‖. And in a kernel that is only numerical, a restart moves by h²ω times F.
+        leak = EPS[FLOAT64] * h * operator.norm * norm(d)
+        if found.hit_kernel and d.any():
+            leak += h * h * operator.kernel_level / KERNEL_ROUNDINGS * run.residual_norm
+        return LeastSquares(d, found.hit_kernel, smallest, leak)
+
+    @cached_property
+    def _probed_tangent(self) -> float:
+        """About the least hω, if that is above 1. LSQR is done so soon that it may never meet that plane.
+
+        K(I − K) multiplies a plane by t/(1 + t²), where t = hω, and the kernel by zero. The power method finds
+        the largest of these gains.
+        """
+        unlimited = Budget()
+        z = random_vector(self.operator.xp, self.operator.n, seed=0)[None]
+        gain = 0.0
+        for _ in range(_POWER_ROUNDS):
+            z /= norm(z)
+            z = self.correct(z - self.correct(z, 0.0, unlimited), 0.0, unlimited)
+            gain = norm(z)
+            if not gain > 0:
+                return math.inf
+        return 1 / gain
 
     def _resolvent(self, rows: Array, budget: Budget, transposed: bool = False) -> Array:
         """K or Kᵀ times the rows. Kᵀ is the K of −h."""

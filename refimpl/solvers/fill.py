@@ -17,11 +17,11 @@ _LEAST_HUB_DEGREE = 100
 _HUB_DEGREE_FACTOR = 2
 """A hub has more neighbours than this times √n. That is more than a separator of a planar graph has."""
 
-_SMALL_PIECE = 64
+_SMALL_PIECE = 16
 """A piece of so few nodes is counted as full."""
 
-_CHEAP_FLOPS_PER_NODE = 20_000
-"""About the cost of ordering a node. A lower estimate could change no decision, so it is not looked for."""
+_CHEAP_FLOPS_PER_NODE = 3000
+"""About the cost of peeling, for each node. Below this, a closer estimate would cost more than it could save."""
 
 _LOW_DEGREE = 8
 """Nodes of at most this degree are peeled off: each adds at most 28 edges, and takes 8 away."""
@@ -40,19 +40,14 @@ def factorisation_flops(matrix: Any) -> float:
     """About the arithmetic of an LU of a matrix with a symmetric pattern, after a good ordering."""
     matrix = matrix.tocsr()
     graph = sp.csr_array((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
-    # Hubs go last, and so are neighbours of every piece.
-    is_hub = hubs(graph)
-    hub_count = int(is_hub.sum())
-    if hub_count:
-        graph = _subgraph(graph, ~is_hub)
-    flops = _dissection_flops(graph, hub_count)
-    if flops > _CHEAP_FLOPS_PER_NODE * matrix.shape[0]:
+    flops = _dissection_flops(graph)
+    if flops > _CHEAP_FLOPS_PER_NODE * graph.shape[0]:
         # Dissection cuts a tree through its widest level, though a tree has no fill at all.
         core = _peeled(graph)
-        if core.shape[0] < graph.shape[0]:
-            peeled_nodes = graph.shape[0] - core.shape[0]
-            flops = min(flops, _dissection_flops(core, hub_count) + peeled_nodes * _front(1, _LOW_DEGREE + hub_count))
-    return flops + _front(hub_count, 0)
+        peeled_nodes = graph.shape[0] - core.shape[0]
+        if peeled_nodes:
+            flops = min(flops, _dissection_flops(core) + peeled_nodes * _front(1, _LOW_DEGREE))
+    return flops
 
 
 def _subgraph(graph: Any, keep: Array) -> Any:
@@ -65,27 +60,35 @@ def _front(nodes: float, neighbours: float) -> float:
     return 2 / 3 * ((nodes + neighbours) ** 3 - neighbours**3)
 
 
-def _dissection_flops(graph: Any, hub_count: int) -> float:
+def _dissection_flops(graph: Any) -> float:
     """The work of nested dissection (A. George, 1973), from a sample.
 
     A *separator* cuts the graph in two and is eliminated last. Then each piece is cut again. Only the largest
     piece is followed here, and stands for all others by its share of the nodes.
     """
+    # Hubs are eliminated last of all, as if they were the first separator.
+    is_hub = hubs(graph)
+    hub_count = int(is_hub.sum())
+    hub_edges = (graph @ is_hub)[~is_hub]
+    if hub_count:
+        graph = _subgraph(graph, ~is_hub)
+    flops = _front(hub_count, 0)
+
     total_nodes = graph.shape[0]
     # How many nodes of earlier separators each node touches.
     boundary = np.zeros(total_nodes)
-    flops = 0.0
     while graph.shape[0]:
         labels = connected_components(graph, connection="strong")[1]
         in_largest = labels == np.bincount(labels).argmax()
         if not in_largest.all():
             graph = _subgraph(graph, in_largest)
             boundary = boundary[in_largest]
+            hub_edges = hub_edges[in_largest]
         nodes = graph.shape[0]
         pieces = total_nodes / nodes
-        neighbours = hub_count + boundary.sum()
+        neighbours = boundary.sum() + min(hub_count, hub_edges.sum())
         if nodes <= _SMALL_PIECE:
-            return flops + pieces * min(_front(nodes, neighbours), nodes * _front(1, _SMALL_PIECE + hub_count))
+            return flops + pieces * _front(nodes, neighbours)
 
         near, separator = _bisect(graph)
         flops += pieces * _front(int(separator.sum()), neighbours)
@@ -95,6 +98,7 @@ def _dissection_flops(graph: Any, hub_count: int) -> float:
         boundary += graph @ (separator / contacts)
         graph = _subgraph(graph, near)
         boundary = boundary[near]
+        hub_edges = hub_edges[near]
     return flops
 
 

@@ -61,7 +61,7 @@ class Planes:
         return turning
 
     def small_frequencies(self, chosen: Array, large: Array) -> Array:
-        """The frequencies of the chosen planes, on the host, to far below eps·‖G‖.
+        """The frequencies of the chosen planes, on the host. They are rounded up, by far less than eps·‖G‖.
 
         Rounding tilts a slow plane towards the ``large`` ones, and that part of Gv is taken out.
         """
@@ -70,7 +70,7 @@ class Planes:
         # For a game given by G, both bases lie in the same space.
         for basis in (self.U, self.V) if self.operator.stores_G else (self.U,):
             images -= matmul(basis[:, large], matmul(basis[:, large].T, images))
-        return row_norms(images.T)
+        return row_norms(images.T) + math.ldexp(self.operator.bounds.rounding, 2 - _exact_bits(self._matrix))
 
     def coordinates(self, rows: Array) -> Array:
         """z for each row and plane."""
@@ -101,10 +101,15 @@ def _accurate_product(M: Array, V: Array) -> Array:
     The leading bits of both factors are so few that their product is exact. What is left is small, and so is
     its rounding.
     """
-    bits = (53 - math.ceil(math.log2(M.shape[1]))) // 2
+    bits = _exact_bits(M)
     M_high = _leading(M, bits)
     V_high = _leading(V, bits)
     return M_high @ V_high + (M_high @ (V - V_high) + (M - M_high) @ V)
+
+
+def _exact_bits(M: Array) -> int:
+    """With so many bits in each factor, every partial sum of a product with M fits the 53 of a float64."""
+    return (53 - math.ceil(math.log2(M.shape[1]))) // 2
 
 
 def _leading(values: Array, bits: int) -> Array:

@@ -31,6 +31,9 @@ from refimpl.solvers.schur import Schur
 SMALL_GAME = 200
 """Up to this many unknowns, any dense method takes about a millisecond, and choosing would take longer."""
 
+_THIN_GAME = 32
+"""If one player has at most so many unknowns, the planes cost less than the products of restarts."""
+
 _QUICK_PLANES = 5e8
 """The planes of a p × q matrix take about p·q·min(p, q) nanoseconds. Up to this, they count as always at hand."""
 
@@ -51,6 +54,9 @@ _LAST_RESORT_PATIENCE = 20
 _LEAST_PATIENCE = 2000
 """Where a factorisation has failed, products get this many times its cost, and at least this many in all."""
 
+_STIFF_FOR_PRODUCTS = 1e6
+"""From this h‖G‖ on, the rounding of a product exceeds the default tolerance, and minres spends its time on that."""
+
 _STIFF = 1e7
 """From this h‖G‖ on, eps·h²‖G‖² is no longer small, and factors without pivoting fail on a singular game."""
 
@@ -66,8 +72,8 @@ _RESTART_STIFFNESS = (1e6, 1e9, 1e12)
 _RESTART_PATIENCE = 600
 """The products after which restarts give way to stiffer ones: some dozens of iterations, over all passes."""
 
-_WIDEST_RESTART = 1.0
-"""Restarts are never so stiff that hω exceeds this at the edge of the kernel, or they could not see that edge."""
+_KERNEL_TANGENTS = (0.01, 1.0, 1.0)
+"""For each of those, the most that hω may be at the edge of the kernel. Restarts disturb the kernel by its square."""
 
 Attempts = Iterator[Attempt[Any]]
 
@@ -102,7 +108,9 @@ class _Planner:
 
     def attempts(self) -> Attempts:
         small = self.operator.n <= SMALL_GAME
-        if (small and self.planes_fit and not self.is_step) or (self.is_step and self._out_of_range()):
+        thin = self.is_dense and min(self.operator.p, self.operator.q) <= _THIN_GAME
+        planes_are_best = not self.is_step and self.planes_fit and (small or thin)
+        if planes_are_best or (self.is_step and self._out_of_range()):
             yield _plainly(Schur(self.task))
             return
 
@@ -124,17 +132,17 @@ class _Planner:
         limit = _FACTORED_STIFFNESS if self.task.strict else _PROJECTED_STIFFNESS
         return not self.task.stiffness < limit
 
-    def _projects(self) -> bool:
-        """Whether this is a step so stiff that it is best taken as a projection."""
-        if not self.is_step or self.task.strict or self.task.stiffness < _STIFF:
+    def _projects(self, stiffness: float) -> bool:
+        """Whether this is a step with h‖G‖ past the one given, which is best taken as a projection."""
+        if not self.is_step or self.task.strict or self.task.stiffness < stiffness:
             return False
-        return self.task.h * self.operator.norm >= _STIFF
+        return self.task.h * self.operator.norm >= stiffness
 
     # Products.
 
     def _products(self, allowances: Callable[[float], Iterator[float]]) -> Attempts:
         minres = Minres(self.task)
-        solver = Projection(self.task, minres) if self._projects() else minres
+        solver = Projection(self.task, minres) if self._projects(_STIFF_FOR_PRODUCTS) else minres
         yield Attempt(solver, lambda: allowances(minres.allowance()))
 
     def _matrix_free_allowances(self, most: float) -> Iterator[float]:
@@ -188,7 +196,7 @@ class _Planner:
                 yield self._if_affordable(restarts, patience)
             return
 
-        if self._projects() and not self.is_matrix_free:
+        if self._projects(_STIFF) and not self.is_matrix_free:
             for restarts, patience in self._restarts():
                 yield self._if_affordable(Projection(task, restarts), patience)
         if task.stiffness >= _FACTORED_STIFFNESS:
@@ -212,8 +220,9 @@ class _Planner:
         operator = self.operator
         if operator.norm == 0:
             return
-        widest = _WIDEST_RESTART * operator.norm / operator.kernel_level
-        stiffnesses = sorted({min(stiffness, widest) for stiffness in _RESTART_STIFFNESS})
+        edge = operator.kernel_level / operator.norm
+        limits = zip(_RESTART_STIFFNESS, _KERNEL_TANGENTS, strict=True)
+        stiffnesses = sorted({min(stiffness, tangent / edge) for stiffness, tangent in limits})
         for stiffness in stiffnesses:
             task = replace(self.task, h=stiffness / operator.norm, dtype=FLOAT64)
             is_last = stiffness == stiffnesses[-1] and not self.planes_fit

@@ -6,14 +6,17 @@ So least-squares problems with G itself give the step, and their cost and accura
 
 from refimpl._core.arrays import EPS, FLOAT64, Array, norm, power_of_two
 from refimpl.solvers.budget import Budget
-from refimpl.solvers.equation import Task
+from refimpl.solvers.equation import StepEquation, Task
 from refimpl.solvers.judge import Goal, Rounding
-from refimpl.solvers.protocol import EquilibriumSolver
+from refimpl.solvers.protocol import Answer, EquilibriumSolver, OutOfBudget, Stalled
 from refimpl.solvers.refined import RefinedSolver
 
 
 class Projection(RefinedSolver):
-    """It goes by the name of the ``inner`` solver, which does the work."""
+    """It goes by the name of the ``inner`` solver, which does the work.
+
+    A plane with hω ≲ 1 makes it fail. If ``inner`` is made for the same h, that one then takes the step itself.
+    """
 
     remedy = "Use solver='schur' or a smaller eta, or raise max_calls."
 
@@ -24,6 +27,14 @@ class Projection(RefinedSolver):
 
     def prepare(self) -> None:
         self.inner.prepare()
+
+    def step(self, equation: StepEquation, budget: Budget) -> Answer:
+        try:
+            return super().step(equation, budget)
+        except Stalled as stall:
+            if isinstance(stall, OutOfBudget) or self.inner.task.h != self.task.h:
+                raise
+        return self.inner.step(equation, budget)
 
     def goal(self) -> Goal:
         return Rounding(FLOAT64)

@@ -42,7 +42,7 @@ class LeastSquares(NamedTuple):
     smallest: float
     """The smallest singular value outside the kernel that the solver met, or inf if it met none."""
     leak: float = 0.0
-    """The share of d that may lie in the kernel, beyond the eps·condition of any solver."""
+    """How much of d may lie in the kernel, beyond the eps·condition·‖d‖ of any solver."""
 
 
 class Solver(ABC):

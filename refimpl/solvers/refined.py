@@ -87,7 +87,9 @@ class IterativeSolver(RefinedSolver):
         return self.iterate(residual, target, budget)
 
     def _centre(self, equation: StepEquation, midpoint: Midpoint) -> tuple[Array, Array | float]:
-        # A residual above the tolerance is the rounding of a stiff product. It says nothing about m's error.
-        informative = midpoint.residual_norm <= self.goal().allowed(equation, midpoint)
-        centre = conservation.reflected(equation, equation.scaled_x(), midpoint.m, midpoint.residual, informative)
-        return conservation.rescaled(equation, centre, midpoint.m_norm, midpoint.residual_norm)
+        m, residual, m_norm, residual_norm = midpoint
+        if not (residual_norm <= self.goal().allowed(equation, midpoint)).all():
+            # A residual above the tolerance is the rounding of a stiff product. It says nothing of m's error.
+            return super()._centre(equation, midpoint)
+        mended = conservation.mend_residual(equation, m, m_norm, residual)
+        return conservation.reflected(equation, equation.scaled_x(), m, residual), mended
