@@ -24,9 +24,9 @@ def matrix_unit(largest_entry: float) -> float:
     return float(power_of_two(largest_entry))
 
 
-def exponent_of(unit: float) -> int:
-    """The k with unit = 2ᵏ. A ratio of two units may overflow, but a difference of exponents cannot."""
-    return math.frexp(unit)[1] - 1
+def exponent_of(size: float) -> int:
+    """The k with 2ᵏ ≤ size < 2ᵏ⁺¹. A ratio of two sizes may overflow, but a difference of exponents cannot."""
+    return math.frexp(size)[1] - 1
 
 
 def scaled_half_step(h: float, unit: float) -> float:

@@ -1,7 +1,7 @@
 """Finding equilibria, and deciding whether to believe them.
 
-A small residual alone proves little: the error in x can be the condition times larger. So the residual is
-driven down to rounding, the error is estimated from the smallest singular value met, and an answer that may
+A small residual alone proves little: the error in x can be the condition times larger. So a descent drives the
+residual down to rounding, the error is estimated from the smallest singular value met, and an answer that may
 miss the promise goes to the next solver.
 """
 
@@ -9,11 +9,14 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from refimpl._core import inputs
-from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, norm, power_of_two
+from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, norm, random_vector
 from refimpl._core.errors import ConvergenceError, NoEquilibriumError
 from refimpl._core.scaling import exponent_of
 from refimpl.games.rounding import explained_by_rounding
+from refimpl.linear.descent import Descent, Landing
 from refimpl.solvers.budget import Budget
 from refimpl.solvers.equation import Task
 from refimpl.solvers.plan import Failure
@@ -28,34 +31,28 @@ PROMISED_ROUNDINGS = 100
 _MEANINGLESS = 0.1
 """An x that may be off by this share of itself is no answer, whatever the condition."""
 
-_AIM = {FLOAT64: 2 * EPS[FLOAT64], FLOAT32: 1e-10}
-"""The residual to aim for, relative to ‖G‖‖x‖. A float32 game then has its three digits at any condition."""
-
-_CLOSE_ENOUGH = 4
-"""A true residual within this factor of the aim ends the search. Rounding alone leaves about that."""
-
 _LOOSE_MARGIN = 1e-4
-"""With a larger rtol than the default, the aim is this share of it, which is right up to a condition of 1e4."""
+"""With a larger rtol than the default, an iteration stops at this share of it: right up to a condition of 1e4."""
 
-_SECOND_START = 0.618
-"""A second start this far along the way back to x0 has the same nearest equilibrium, and other rounding."""
+_VANISHED = EPS[FLOAT64] ** 1.5
+"""Rounding leaves about eps of a start in a kernel. A start that shrinks to this share has met none."""
+
+_PROBED_SHARE = 1e-6
+"""A random unit vector has less than this over √n in a given direction once in a million times."""
 
 
-class _Found(NamedTuple):
-    """Where a descent ended."""
+class Found(NamedTuple):
+    """An equilibrium as one row, and an estimate of its error."""
 
     x: Array
     error: float
-    """From the residual that is left outside the kernel."""
-    leak: float
-    """How far rounding may have moved x along the kernel."""
-    condition: float
-    kernel_part: Array | None
-    """The field's part in the kernel, if it was looked for."""
 
 
 class Search:
-    """The equilibria of one game. Its solvers keep their factors from one start to the next."""
+    """The equilibria of one game. Its solvers keep their factors from one start to the next.
+
+    Each descent works on x/2^exponent, for an exponent that keeps both x and c in the range of the floats.
+    """
 
     def __init__(self, task: Task, progress: Callable[[int, float], None] | None) -> None:
         self.task = task
@@ -64,81 +61,83 @@ class Search:
         self.plan = plan(task)
         self.solver = "schur"
         self.budget = Budget()
-        self._residual = 1.0
+        self._descents: list[Descent] = []
+        self._progress = progress
         if progress is not None:
-            self.budget.watch = lambda: progress(int(self.budget.spent), self._residual * self.budget.shrinkage)
+            self.budget.watch = self._show_progress
         self._data_eps = EPS[self.operator.matrix.dtype]
         self._loose_rtol = task.rtol if task.rtol > inputs.DEFAULT_RTOL[task.dtype] else 0.0
 
-        self._c = self.xp.zeros((1, self.operator.n))
-        """c for the scaled G."""
-        self._kernel_part = self._c
-        self._shortest = (self._c, 0.0)
+        zero = self.xp.zeros((1, self.operator.n))
+        # The c of the scaled G is _c·2^_c_exponent, and _c has a norm of about 1.
+        self._c = zero
+        self._c_exponent = 0
+        self._kernel_part = zero
+        self._shortest = Found(zero, 0.0)
         if task.c is not None:
-            self._settle_existence(task.c[None])
+            exponent = exponent_of(norm(task.c))
+            self._c = self.xp.ldexp(task.c[None], -exponent)
+            self._c_exponent = exponent - exponent_of(self.operator.unit)
+            # Whether there is an equilibrium depends on c alone, so it is settled from a start of zero.
+            self._shortest = self._run(self._find_shortest, self._c_exponent)
 
-    def _settle_existence(self, c: Array) -> None:
-        """Whether there is an equilibrium depends on c alone, so it is settled from a start of zero."""
-        xp = self.xp
-        c_exponent = exponent_of(float(power_of_two(norm(c))))
-        exponent = c_exponent - exponent_of(self.operator.unit)
-        c = xp.ldexp(c, -c_exponent)
-        found = self._run(lambda solver: self._find_shortest(solver, c), exponent)
-        self._c = xp.ldexp(c, exponent)
-        if found.kernel_part is not None:
-            self._kernel_part = xp.ldexp(found.kernel_part, exponent)
-        self._shortest = (xp.ldexp(found.x, exponent), float(xp.ldexp(self._reported_error(found), exponent)))
-
-    def nearest(self, start: Array) -> tuple[Array, float]:
-        """The equilibrium nearest one row, and an estimate of its error."""
+    def nearest(self, start: Array) -> Found:
+        """The equilibrium nearest one row."""
         if not start.any():
             return self._shortest
-        found = self._run(lambda solver: self._find_nearest(solver, start), exponent=0)
-        return found.x, self._reported_error(found)
+        exponent = self._common_exponent(start)
+        start = self.xp.ldexp(start, -exponent)
+        c = self.xp.ldexp(self._c - self._kernel_part, self._c_exponent - exponent)
+        return self._run(lambda solver: self._find_nearest(solver, start, c), exponent)
 
     def relative_residual(self, x: Array, start: Array) -> float:
-        F, unit = self._field(x, self._c)
-        reference = max(norm(self._c) / unit, self.operator.norm * (norm(start) / unit))
+        """‖Gx + c‖ / max(‖c‖, ‖G‖‖start‖)."""
+        exponent = self._common_exponent(start)
+        c = self.xp.ldexp(self._c, self._c_exponent - exponent)
+        F = self.operator.apply(self.xp.ldexp(x, -exponent)) + c
+        reference = max(norm(c), self.operator.norm * norm(self.xp.ldexp(start, -exponent)))
         return norm(F) / reference if reference else 0.0
 
-    def _run(self, job: Callable[[EquilibriumSolver], _Found], exponent: int) -> _Found:
-        """The job's result from the first solver that manages it. The job works on x/2^exponent."""
-        self._residual = 1.0
-        self._best = self.xp.zeros((1, self.operator.n))
-        self._best_residual = math.inf
+    def _common_exponent(self, start: Array) -> int:
+        """Halfway between the sizes of the start and of c, which may be hundreds of orders of magnitude apart."""
+        if not start.any():
+            return self._c_exponent
+        start_exponent = exponent_of(norm(start))
+        return start_exponent if self.task.c is None else (start_exponent + self._c_exponent) // 2
+
+    def _run(self, job: Callable[[EquilibriumSolver], Found], exponent: int) -> Found:
+        """The job's result from the first solver that manages it, in the caller's units."""
+        self._descents = []
         try:
             found, solver = self.plan.run(job, self.budget)
         except Failure as failure:
-            remedy = "Scale the rows and columns to improve the condition, or raise rtol."
-            if failure.out_of_memory:
-                remedy = "A factorisation did not fit in memory. Free some, or raise max_calls."
-            elif isinstance(failure.stall, OutOfBudget):
-                remedy = (
-                    "It cannot tell whether there is an equilibrium. Raise max_calls or rtol, or scale the rows "
-                    "and columns to improve the condition."
-                )
-            raise ConvergenceError(
-                f"solve stopped at a relative residual of {min(self._best_residual, 1):.1e}: {failure}. {remedy} "
-                "The best iterate is in this error's x.",
-                self.xp.ldexp(self._best[0], exponent).astype(self.task.dtype),
-            ) from None
+            raise self._explained(failure, exponent) from None
         self.solver = solver.name
-        return found
+        return Found(self.xp.ldexp(found.x, exponent), float(np.ldexp(found.error, exponent)))
 
-    def _find_shortest(self, solver: EquilibriumSolver, c: Array) -> _Found:
-        tolerated = self.task.rtol * norm(c)
-        found = self._descend(solver, self.xp.zeros_like(c), c, resolution=tolerated / 2)
-        if found.kernel_part is not None and norm(found.kernel_part) > tolerated:
-            self._judge_kernel_part(found.kernel_part, found.x, c)
-        self._require_accuracy(found, norm(found.x))
-        if self.task.rtol < inputs.DEFAULT_RTOL[self.task.dtype] and self._residual > self.task.rtol:
-            raise Stalled(f"rounding allows no residual as small as rtol = {self.task.rtol:g}")
-        return found
+    def _descend(self, solver: EquilibriumSolver, start: Array, c: Array, resolution: float = math.inf) -> Landing:
+        # A factorisation gains little by stopping early.
+        enough = _LOOSE_MARGIN * self._loose_rtol * norm(c) if isinstance(solver, IterativeSolver) else 0.0
+        self._descents.append(Descent(solver, c, self.budget))
+        return self._descents[-1].run(start, enough, resolution)
 
-    def _judge_kernel_part(self, w: Array, x: Array, c: Array) -> None:
-        """Raise, unless w is rounding alone."""
-        share = norm(w) / norm(c)
-        if norm(w) > explained_by_rounding(self.operator, w, x, c):
+    def _find_shortest(self, solver: EquilibriumSolver) -> Found:
+        c = self._c
+        rtol = self.task.rtol
+        landing = self._descend(solver, self.xp.zeros_like(c), c, resolution=rtol * norm(c) / 2)
+        residual = self._descents[-1].residual
+        if landing.kernel_part is not None:
+            if norm(landing.kernel_part) > rtol * norm(c):
+                self._require_rounding(landing.kernel_part, landing.x)
+            self._kernel_part = landing.kernel_part
+        if rtol < inputs.DEFAULT_RTOL[self.task.dtype] and residual > rtol:
+            raise Stalled(f"rounding allows no residual as small as rtol = {rtol:g}")
+        return self._believed(solver, landing, norm(landing.x))
+
+    def _require_rounding(self, w: Array, x: Array) -> None:
+        """Raise, unless the part w of c in the kernel is rounding alone."""
+        share = norm(w) / norm(self._c)
+        if norm(w) > explained_by_rounding(self.operator, w, x, self._c):
             raise NoEquilibriumError(
                 f"The game has no equilibrium: the part of c in the kernel of G is {share:.7g} of ‖c‖ "
                 f"(rtol = {self.task.rtol:g}), so the iterates drift for ever. Remove that part, or raise rtol.",
@@ -150,111 +149,61 @@ class Search:
                 "so it cannot tell whether there is an equilibrium"
             )
 
-    def _find_nearest(self, solver: EquilibriumSolver, start: Array) -> _Found:
-        c = self._c - self._kernel_part
-        found = self._descend(solver, start, c)
-        size = norm(found.x)
-        if self.task.c is None:
-            # The answer is a projection of the start and may be zero, so the start sets the scale.
-            if size <= EPS[FLOAT64] ** 1.5 * norm(start):
-                return found._replace(x=self.xp.zeros_like(start), error=size + found.error, leak=0.0)
-            size = norm(start)
-        if found.error + found.leak > self._allowed_error(found, size):
-            # The leak is a worst case, and is nothing if G has no kernel. A second descent measures it.
-            again = self._descend(solver, found.x + _SECOND_START * (start - found.x), c)
-            found = found._replace(leak=norm(again.x - found.x) / (1 - _SECOND_START) * _CLOSE_ENOUGH)
-        self._require_accuracy(found, size)
-        return found
+    def _find_nearest(self, solver: EquilibriumSolver, start: Array, c: Array) -> Found:
+        landing = self._descend(solver, start, c)
+        size = norm(landing.x)
+        if self.task.c is not None:
+            return self._believed(solver, landing, size)
+        # With c = 0 the answer is a projection of the start, and may be zero. So the start sets the scale.
+        if size <= _VANISHED * norm(start):
+            return Found(self.xp.zeros_like(start), size + landing.error)
+        return self._believed(solver, landing, norm(start))
 
-    def _allowed_error(self, found: _Found, size: float) -> float:
-        from_rounding = min(PROMISED_ROUNDINGS * found.condition * self._data_eps, _MEANINGLESS)
-        return size * max(PROMISED_ERROR[self.task.dtype], from_rounding, found.condition * self._loose_rtol)
+    def _believed(self, solver: EquilibriumSolver, landing: Landing, size: float) -> Found:
+        """The answer, if its error keeps the promise for a state of this size."""
+        condition = landing.condition
+        from_rounding = min(PROMISED_ROUNDINGS * condition * self._data_eps, _MEANINGLESS)
+        allowed = size * max(PROMISED_ERROR[self.task.dtype], from_rounding, condition * self._loose_rtol)
 
-    def _require_accuracy(self, found: _Found, size: float) -> None:
-        error = found.error + found.leak
-        if error <= self._allowed_error(found, size):
-            return
-        cause = f"the condition is about {found.condition:.0e}"
-        if found.leak > found.error:
-            cause = "rounding moved it along the kernel on its long way from x0 (start nearer)"
-        raise Stalled(f"x may be off by {error / size if size else math.inf:.1e} of its length, as {cause}")
+        leak = norm(landing.leaks) + landing.solver_leak
+        if landing.error <= allowed < landing.error + leak:
+            # Nothing can leak where there is no kernel, and now that is worth finding out.
+            has_kernel = self._blocks_with_kernel(solver)
+            leak = norm(landing.leaks[has_kernel]) + landing.solver_leak * has_kernel.any()
 
-    def _reported_error(self, found: _Found) -> float:
-        """Rounding G and c to their precision has moved the equilibrium too."""
-        return found.error + found.leak + found.condition * self._data_eps * norm(found.x)
+        error = landing.error + leak
+        if not error <= allowed:
+            cause = f"the condition is about {condition:.0e}"
+            if leak > landing.error:
+                cause = "rounding moves it along the kernel on its way there (a nearer x0 helps)"
+            raise Stalled(f"x may be off by {error / size if size else math.inf:.1e} of its length, since {cause}")
+        # Rounding G and c to their precision has moved the equilibrium too.
+        return Found(landing.x, error + condition * self._data_eps * norm(landing.x))
 
-    def _field(self, x: Array, c: Array) -> tuple[Array, float]:
-        """(Gx + c)/unit, and the unit. A far start may be any number of orders of magnitude from the answer."""
-        unit = float(power_of_two(max(norm(x), norm(c))))
-        F = self.operator.apply(x / unit)
-        F += c / unit
-        return F, unit
+    def _blocks_with_kernel(self, solver: EquilibriumSolver) -> Array:
+        """For each block of G, whether anything is left of a random start when c = 0."""
+        n = self.operator.n
+        start = random_vector(self.xp, n, seed=0)[None]
+        left = Descent(solver, self.xp.zeros_like(start), self.budget).run(start).x
+        lengths = np.array([norm(left[:, block.columns]) for block in self.operator.blocks()])
+        return lengths > _PROBED_SHARE / math.sqrt(n)
 
-    def _descend(self, solver: EquilibriumSolver, x: Array, c: Array, resolution: float = math.inf) -> _Found:
-        """Iterative refinement, x ← x − G⁺F(x), until the field outside the kernel is rounding alone.
+    def _show_progress(self) -> None:
+        assert self._progress is not None
+        self._progress(int(self.budget.spent), self._descents[-1].residual * self.budget.shrinkage)
 
-        A part of the field in the kernel is told apart from that rounding if it is longer than ``resolution``.
-        """
-        operator = self.operator
-        aim = _AIM[self.task.dtype]
-        reference = max(norm(c), operator.norm * norm(x))
-        # With c = 0 the answer may be zero, and no relative accuracy is ever reached.
-        least_size = 0.0 if c.any() else EPS[FLOAT64] * norm(x)
-        loose_goal = _LOOSE_MARGIN * self._loose_rtol * norm(c) if isinstance(solver, IterativeSolver) else 0.0
-        smallest = math.inf
-        moves = []
-        leak = 0.0
-        removed_before = math.inf
-        F, unit = self._observe(x, c, reference)
-        while True:
-            # All lengths of fields in this loop are in the unit of F.
-            goal = max(aim * operator.norm * (max(norm(x), least_size) / unit), loose_goal / unit)
-            target = min(max(goal, aim * norm(F)), resolution / unit)
-            F_unit = float(power_of_two(norm(F)))
-            try:
-                solved = solver.least_squares(F / F_unit, target / F_unit, self.budget)
-            except Stalled as stall:
-                if stall.best is not None:
-                    self._observe(x - stall.best * F_unit * unit, c, reference)
-                raise
-            d = solved.d * F_unit
-            removed = operator.apply(d)
-            self.budget.spend(1)
-            kernel_part = (F - removed) * unit if solved.hit_kernel else None
-            smallest = min(smallest, solved.smallest)
-            moves.append(norm(d) * unit)
-            leak += solved.leak * F_unit * unit
-            x = x - d * unit
-
-            removed_norm = norm(removed) * (unit / max(reference, math.ulp(0)))
-            outside_kernel = norm(removed) * unit + target * unit
-            F, unit = self._observe(x, c, reference)
-            outside_kernel = min(outside_kernel, norm(F) * unit)
-            size = max(norm(x), least_size)
-            reached = outside_kernel <= _CLOSE_ENOUGH * max(aim * operator.norm * size, loose_goal)
-            stalled = not removed_norm < removed_before / 2
-            # The first pass rounds in proportion to its long move, so there is always a second.
-            if len(moves) > 1 and (reached or stalled):
-                break
-            removed_before = removed_norm
-
-        smallest = min(smallest, operator.norm)
-        if smallest == 0:
-            return _Found(x, 0.0, 0.0, 1.0, kernel_part)
-        condition = operator.norm / smallest
-        error = outside_kernel / smallest
-        leak += operator.matrix.product_eps * condition * sum(moves)
-        return _Found(x, error, leak, condition, kernel_part)
-
-    def _observe(self, x: Array, c: Array, reference: float) -> tuple[Array, float]:
-        """``_field``, while keeping track of the residual and of the best iterate."""
-        F, unit = self._field(x, c)
-        if not math.isfinite(norm(F)):
-            raise Stalled("it overflowed")
-        self._residual = norm(F) * (unit / reference) if reference else 0.0
-        if self._residual < self._best_residual:
-            self._best = x
-            self._best_residual = self._residual
-        self.budget.shrinkage = 1.0
-        self.budget.spend(1)
-        return F, unit
+    def _explained(self, failure: Failure, exponent: int) -> ConvergenceError:
+        remedy = "Scale the rows and columns to improve the condition, or raise rtol."
+        if failure.out_of_memory:
+            remedy = "A factorisation did not fit in memory. Free some, or raise max_calls."
+        elif isinstance(failure.stall, OutOfBudget):
+            remedy = (
+                "It cannot tell whether there is an equilibrium. Raise max_calls or rtol, or scale the rows and "
+                "columns to improve the condition."
+            )
+        best = min(self._descents, key=lambda descent: descent.best_residual)
+        return ConvergenceError(
+            f"solve stopped at a relative residual of {best.best_residual:.1e}: {failure}. {remedy} "
+            "The best iterate is in this error's x.",
+            self.xp.ldexp(best.best[0], exponent).astype(self.task.dtype),
+        )
