@@ -109,7 +109,7 @@ class _Orbit:
         # c takes x as far as its equilibrium in a plane, unless the time is too short for that.
         reach = planes.xp.minimum(self.time, 1 / planes.omega)
         explained = explained_by_rounding(planes.operator, w, planes.states(1j * reach * z), c)
-        return norm(w) / norm(c) if norm(w) <= explained else 0.0
+        return norm(w) / norm(c) if norm(w) <= explained.at_most else 0.0
 
     def error_bounds(self, start_norms: Array, result_norms: Array, dtype: np.dtype) -> Array:
         """The planes are exact for a matrix near G, so the error is that distance times a sensitivity.

@@ -137,13 +137,14 @@ class Search:
     def _require_rounding(self, w: Array, x: Array) -> None:
         """Raise, unless the part w of c in the kernel is rounding alone."""
         share = norm(w) / norm(self._c)
-        if norm(w) > explained_by_rounding(self.operator, w, x, self._c):
+        explained = explained_by_rounding(self.operator, w, x, self._c)
+        if norm(w) > explained.at_most:
             raise NoEquilibriumError(
                 f"The game has no equilibrium: the part of c in the kernel of G is {share:.7g} of ‖c‖ "
                 f"(rtol = {self.task.rtol:g}), so the iterates drift for ever. Remove that part, or raise rtol.",
                 share,
             )
-        if share > PROMISED_ERROR[self.operator.matrix.dtype]:
+        if norm(w) > explained.likely or share > PROMISED_ERROR[self.operator.matrix.dtype]:
             raise Stalled(
                 f"{share:.1e} of c lies in the kernel, but x is so large beside c that rounding could explain that, "
                 "so it cannot tell whether there is an equilibrium"

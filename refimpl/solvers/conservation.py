@@ -73,13 +73,15 @@ def keeps_norm(equation: Equation, m: Array, m_norm: Array, residual_norm: Array
     return defect <= _NORM_ROUNDINGS * eps * (scale**2 + m_norm * equation.r_norm)
 
 
-def rescaled(equation: Equation, m: Array, m_norm: Array, residual_norm: Array) -> tuple[Array, Array | float]:
+def rescaled(equation: Equation, m: Array, m_norm: Array, residual_norm: Array, c_is_zero: bool) -> tuple[Array, Array]:
     """The multiple of m that has m·(m − r) = 0, and how far it is from m.
 
     This takes out what the rounding of a stiff product, eps·h‖G‖, has done to the length of the next state.
+    With c ≠ 0, r can be far longer than x, and a defect that is the rounding of r is better left alone.
     """
-    kept = keeps_norm(equation, m, m_norm, residual_norm, EPS[FLOAT64])
+    eps = EPS[FLOAT64] / _NORM_ROUNDINGS if c_is_zero else EPS[FLOAT64]
+    kept = keeps_norm(equation, m, m_norm, residual_norm, eps)
     if kept.all():
-        return m, 0.0
+        return m, np.zeros(len(m))
     stretch = np.where(kept, 0.0, _ratio(row_dots(m, equation.r - m), row_dots(m, m)))
     return m + equation.operator.backend.column(stretch, FLOAT64) * m, abs(stretch) * m_norm

@@ -48,9 +48,10 @@ class RefinedSolver(Solver):
         x_next += centre
         return Answer(x_next, m, error)
 
-    def _centre(self, equation: StepEquation, midpoint: Midpoint) -> tuple[Array, Array | float]:
+    def _centre(self, equation: StepEquation, midpoint: Midpoint) -> tuple[Array, Array]:
         """The point through which x is reflected, which is m but for a repair, and what that adds to its error."""
-        return conservation.rescaled(equation, midpoint.m, midpoint.m_norm, midpoint.residual_norm)
+        m, _, m_norm, residual_norm = midpoint
+        return conservation.rescaled(equation, m, m_norm, residual_norm, c_is_zero=self.task.c is None)
 
 
 class IterativeSolver(RefinedSolver):
@@ -86,7 +87,7 @@ class IterativeSolver(RefinedSolver):
         target = max(target, EPS[FLOAT64] * size / (_BELOW_ROUNDING + stiffness))
         return self.iterate(residual, target, budget)
 
-    def _centre(self, equation: StepEquation, midpoint: Midpoint) -> tuple[Array, Array | float]:
+    def _centre(self, equation: StepEquation, midpoint: Midpoint) -> tuple[Array, Array]:
         m, residual, m_norm, residual_norm = midpoint
         if not (residual_norm <= self.goal().allowed(equation, midpoint)).all():
             # A residual above the tolerance is the rounding of a stiff product. It says nothing of m's error.
