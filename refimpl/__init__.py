@@ -25,6 +25,7 @@ __all__ = [
     "skew_schur",
     "solve",
     "step",
+    "step_batch",
     "testing",
     "textbook",
 ]
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from refimpl._core.errors import ConvergenceError, NoEquilibriumError, NonFiniteError
     from refimpl.games.game import Game
     from refimpl.linear.advance import advance
+    from refimpl.linear.batch import step_batch
     from refimpl.linear.cayley import cayley, rotation_angle
     from refimpl.linear.schur import skew_schur
     from refimpl.linear.solve import solve
@@ -57,6 +59,7 @@ _HOMES = {
     "skew_schur": "linear.schur",
     "solve": "linear.solve",
     "step": "linear.step",
+    "step_batch": "linear.batch",
     "testing": "testing",
     "textbook": "textbook",
 }

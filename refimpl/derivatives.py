@@ -20,6 +20,7 @@ from refimpl.backend import Backend, resolve
 from refimpl.games.game import Game, MatrixLike, require_game
 from refimpl.games.operator import Operator, TwoPlayerOperator
 from refimpl.linear.cayley import cayley
+from refimpl.linear.rules import CayleyRules
 from refimpl.linear.step import StepOptions, step
 
 
@@ -182,8 +183,8 @@ def _shaped_like(model: Array, value: ArrayLike, name: str, backend: Backend) ->
     return array
 
 
-class _Resolvent:
-    """h, K and GK in float64, for a stack of matrices."""
+class _Transform:
+    """A stack G as it was given, and the rules of its Cayley transform in float64."""
 
     def __init__(self, G: ArrayLike, eta: ArrayLike, backend: str | Backend | None) -> None:
         self.backend = resolve(backend, G)
@@ -191,13 +192,8 @@ class _Resolvent:
         self.G = self.backend.asarray(inputs.real_array(G, "G"))
         inputs.require_square(self.G.shape)
         skew = inputs.skew_part(self.G).astype(FLOAT64)
-        identity = xp.eye(self.G.shape[-1])
-        self.K = (cayley(skew, eta, backend=self.backend) + identity) / 2
-        self.h = xp.asarray(inputs.step_sizes(eta) / 2)[..., None, None]
-        # GK is also (I − K)/h, which cancels less once the step is stiff.
-        with np.errstate(all="ignore"):
-            stiff = self.h * abs(skew).max(axis=(-2, -1), keepdims=True) > 1
-            self.GK = xp.where(stiff, (identity - self.K) / self.h, skew @ self.K)
+        R = cayley(skew, eta, backend=self.backend)
+        self.rules = CayleyRules(skew, xp.asarray(inputs.step_sizes(eta)), R, xp.eye(R.shape[-1]), xp)
 
 
 def cayley_jvp(
@@ -227,14 +223,14 @@ def cayley_jvp(
     >>> cayley_jvp([[0, 1], [-1, 0]], 1, deta=1)[:, 0]
     array([-0.64,  0.48])
     """
-    at = _Resolvent(G, eta, backend)
-    dh = at.backend.asarray(inputs.finite_array(deta, "deta")) / 2
-    inputs.batch_shape(at.K.shape, dh.shape, "deta")
-    change = dh[..., None, None] * at.GK
+    at = _Transform(G, eta, backend)
+    deta = at.backend.asarray(inputs.finite_array(deta, "deta"))
+    inputs.batch_shape(at.rules.K.shape, deta.shape, "deta")
     if dG is not None:
         dG = _shaped_like(at.G, dG, "dG", at.backend)
-        change = change + at.h * ((dG - dG.swapaxes(-1, -2)) / 2) @ at.K
-    return (-2 * at.K @ change).astype(at.G.dtype)
+    # η·max|G| may overflow, which still compares rightly.
+    with np.errstate(over="ignore"):
+        return at.rules.jvp(dG, deta).astype(at.G.dtype)
 
 
 def cayley_vjp(
@@ -259,18 +255,7 @@ def cayley_vjp(
     >>> round(float(cayley_vjp([[0, 1], [-1, 0]], 1, cotangent=[[0, 0], [1, 0]]).eta), 12)
     0.48
     """
-    at = _Resolvent(G, eta, backend)
-    Kt = at.K.swapaxes(-1, -2)
-    pulled_back = Kt @ _shaped_like(at.K, cotangent, "cotangent", at.backend)
-    # The gradient in any matrix is −2h·Kᵀ·cotangent·Kᵀ. This is half of it, so that the next line is its skew part.
-    half = -at.h * pulled_back @ Kt
-    in_G = _summed_to(half - half.swapaxes(-1, -2), at.G.shape)
-    in_eta = -(pulled_back * at.GK).sum(axis=(-2, -1))
-    return CayleyGradient(in_G.astype(at.G.dtype), _summed_to(in_eta, at.h.shape[:-2]))
-
-
-def _summed_to(array: Array, shape: tuple[int, ...]) -> Array:
-    """Undo broadcasting."""
-    padded = (1,) * (array.ndim - len(shape)) + shape
-    broadcast_axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
-    return array.sum(axis=broadcast_axes).reshape(shape)
+    at = _Transform(G, eta, backend)
+    cotangent = _shaped_like(at.rules.K, cotangent, "cotangent", at.backend)
+    with np.errstate(over="ignore"):
+        return CayleyGradient(at.rules.vjp_in_G(cotangent).astype(at.G.dtype), at.rules.vjp_in_eta(cotangent))

@@ -1,6 +1,7 @@
 """The numba backend: compiled kernels for batches of small games, for the Krylov loops and for training.
 
 - ``batched.py`` is the Cayley transform of many small matrices, written with the SIMD vectors of ``lanes.py``.
+  ``gradients.py`` is its gradient, and ``solves.py`` the step of many small games.
 - ``krylov.py`` holds the sparse products and vector updates, and ``sparse.py`` shares a product among threads.
 - ``fusion.py`` compiles entrywise formulas.
 - ``runtime.py`` compiles kernels and runs them on threads.
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from numerics.numba_backend import batched, krylov
+from numerics.numba_backend import batched, gradients, krylov, solves
 from numerics.numba_backend.fusion import fused
 from numerics.numba_backend.runtime import in_parallel, thread_count
 from numerics.numba_backend.sparse import sparse_multiplier
@@ -30,6 +31,16 @@ class NumbaBackend(Backend):
         if G.shape[1] > batched.LARGEST_SMALL_GAME:
             return None
         return batched.small_cayley(G, h)
+
+    def small_cayley_vjp(self, R: Array, h: Array, cotangent: Array) -> Array | None:
+        if R.shape[1] > batched.LARGEST_SMALL_GAME:
+            return None
+        return gradients.small_cayley_vjp(R, h, cotangent)
+
+    def small_solve(self, G: Array, h: Array, r: Array) -> tuple[Array, Array] | None:
+        if G.shape[1] > batched.LARGEST_SMALL_GAME:
+            return None
+        return solves.small_solve(G, h, r)
 
     def multiplier(self, matrix: Any) -> Multiplier:
         if is_sparse(matrix):

@@ -35,14 +35,18 @@ def small_cayley(G: Array, h: Array) -> tuple[Array, Array]:
     eps = EPS[G.dtype]
     R = np.empty(G.shape, G.dtype)
     done = np.empty(count, np.bool_)
-    # Read-only arrays are a type of their own to numba. Always passing G as one, and h never, saves compilations.
-    flat_G = np.ascontiguousarray(G).reshape(-1)
-    flat_G.flags.writeable = False
-    arguments = (flat_G, h.copy(), n, SKEW_TOLERANCE * eps, limits.UNPIVOTED[G.dtype], eps, R.reshape(-1), done)
+    arguments = (flat(G), h.copy(), n, SKEW_TOLERANCE * eps, limits.UNPIVOTED[G.dtype], eps, R.reshape(-1), done)
     # In about nanoseconds: each entry is copied in and out, and then updated n times.
     work = count * n * n * (8 + n) // 32
     in_parallel(_transform, [(*arguments, start, end) for start, end in split(count, work, multiple=MOST_LANES)])
     return R, np.flatnonzero(~done)
+
+
+def flat(stack: Array) -> Array:
+    """An input as kernels take it. Read-only arrays are a type of their own, so always passing one compiles less."""
+    entries = np.ascontiguousarray(stack).reshape(-1)
+    entries.flags.writeable = False
+    return entries
 
 
 @kernel()
@@ -61,9 +65,8 @@ def _transform(
     """Matrices ``start`` to ``end`` of the flat stack R. ``done`` is False where one is not skew, or too stiff."""
     lanes = BYTES // R.itemsize
     size = n * n
-    # One allocation holds the tile, two tiles of scratch and the notes. One more vector lets it start on a cache line.
-    space = np.zeros((3 * size + NOTES + 1) * lanes, R.dtype)
-    space = space[(BYTES - np.intp(space.ctypes.data) % BYTES) // R.itemsize :]
+    # One allocation holds the tile, two tiles of scratch and the notes.
+    space = aligned_vectors(3 * size + NOTES, R)
     tile = space[: size * lanes]
     scratch = space[size * lanes :]
     notes = space[3 * size * lanes :]
@@ -71,17 +74,13 @@ def _transform(
 
     for first in range(start, end, lanes):
         count = min(lanes, end - first)
-        _interleave(G, first * size, tile, size, count, lanes)
-        for lane in range(count):
-            notes[HALF_STEP * lanes + lane] = h[first + lane if len(h) > 1 else 0]
-        _form_system(tile, n, notes)
+        load_systems(G, h, first, count, n, tile, notes)
 
         # The lanes move together, so one stiff matrix makes the whole tile pivot.
         stiff = False
         for lane in range(count):
-            skew = notes[ASYMMETRY * lanes + lane] <= skew_tolerance * notes[PEAK * lanes + lane]
             in_reach = notes[SQUARED_NORM * lanes + lane] * eps * eps < limits.INVERTIBLE**2
-            done[first + lane] = skew and in_reach
+            done[first + lane] = in_reach and is_skew(notes, lane, skew_tolerance)
             stiff |= done[first + lane] and notes[LARGEST_SQUARED_ROW * lanes + lane] > unpivoted
 
         if stiff:
@@ -92,11 +91,34 @@ def _transform(
         _double_and_subtract_identity(tile, n)
         if stiff:
             _polish(tile, n, scratch, notes, done[first : first + count], eps)
-        _separate(tile, R, first * size, size, count, lanes)
+        separate(tile, R, first * size, size, count, lanes)
 
 
 @kernel()
-def _interleave(G: Array, start: int, tile: Array, size: int, count: int, lanes: int) -> None:
+def aligned_vectors(count: int, like: Array) -> Array:
+    """Zeros for at least ``count`` vectors. One more is allocated, so that they can start on a cache line."""
+    space = np.zeros((count + 1) * (BYTES // like.itemsize), like.dtype)
+    return space[(BYTES - np.intp(space.ctypes.data) % BYTES) // like.itemsize :]
+
+
+@kernel()
+def load_systems(G: Array, h: Array, first: int, count: int, n: int, tile: Array, notes: Array) -> None:
+    """Fill a tile with I + hG for ``count`` matrices of the flat stack, from number ``first`` on, and take notes."""
+    lanes = BYTES // tile.itemsize
+    interleave(G, first * n * n, tile, n * n, count, lanes)
+    for lane in range(count):
+        notes[HALF_STEP * lanes + lane] = h[first + lane if len(h) > 1 else 0]
+    _form_system(tile, n, notes)
+
+
+@kernel()
+def is_skew(notes: Array, lane: int, tolerance: float) -> bool:
+    lanes = BYTES // notes.itemsize
+    return notes[ASYMMETRY * lanes + lane] <= tolerance * notes[PEAK * lanes + lane]
+
+
+@kernel()
+def interleave(G: Array, start: int, tile: Array, size: int, count: int, lanes: int) -> None:
     """Copy ``count`` matrices of ``size`` entries, from ``G[start]`` on, into the lanes of a tile."""
     if count == lanes and size >= lanes:
         for block in range(0, size, lanes):
@@ -112,8 +134,8 @@ def _interleave(G: Array, start: int, tile: Array, size: int, count: int, lanes:
 
 
 @kernel()
-def _separate(tile: Array, R: Array, start: int, size: int, count: int, lanes: int) -> None:
-    """The inverse of ``_interleave``."""
+def separate(tile: Array, R: Array, start: int, size: int, count: int, lanes: int) -> None:
+    """The inverse of ``interleave``."""
     if count == lanes and size >= lanes:
         for block in range(0, size, lanes):
             entry = min(block, size - lanes)

@@ -42,6 +42,17 @@ class DenseKernels(ArrayKernels):
         """
         return None
 
+    def small_cayley_vjp(self, R: Array, h: Array, cotangent: Array) -> Array | None:
+        """The gradients in G of ⟨cotangent, R⟩ for a stack of transforms, in one fused kernel, or None."""
+        return None
+
+    def small_solve(self, G: Array, h: Array, r: Array) -> tuple[Array, Array] | None:
+        """The rows m with (I + hG)m = r, one for each matrix of a stack, in one fused kernel, or None.
+
+        G is not checked yet. The second result is False for each matrix that is not skew, not finite or too stiff.
+        """
+        return None
+
     def inverse(self, stack: Array) -> Array:
         """The inverse of each matrix of a stack, by LU with partial pivoting. A singular one gives NaN."""
         n = stack.shape[-1]

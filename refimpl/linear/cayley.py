@@ -105,10 +105,10 @@ def cayley(G: ArrayLike, eta: ArrayLike, *, backend: str | Backend | None = None
     fused_result = backend.small_cayley(stack, h)
     if fused_result is None:
         R = xp.empty(stack.shape, stack.dtype)
-        blocks: Iterator[slice | Array] = _slices(len(stack), stack)
+        blocks: Iterator[slice | Array] = blocks_of(len(stack), stack)
     else:
         R, undone = fused_result
-        blocks = (undone[part] for part in _slices(len(undone), stack))
+        blocks = (undone[part] for part in blocks_of(len(undone), stack))
 
     for block in blocks:
         skew = _skew_part(stack[block], given)
@@ -117,7 +117,7 @@ def cayley(G: ArrayLike, eta: ArrayLike, *, backend: str | Backend | None = None
     return R.reshape(result_shape)
 
 
-def _slices(count: int, stack: Array) -> Iterator[slice]:
+def blocks_of(count: int, stack: Array) -> Iterator[slice]:
     """Cut ``count`` matrices of this stack into the blocks that are handled at once."""
     entries = stack.shape[-1] ** 2
     if on_device(stack):
