@@ -44,7 +44,7 @@ def test_a_field_that_computes_in_float32_gives_a_step_as_good_as_float32(finish
     x = rng.standard_normal(40)
     optimizer = Midpoint(10, **options)
     x_next = optimizer.step(x, lambda x: finish(G @ x.astype("f"), x))
-    assert distance(x_next, oracle.step(Game(G.astype(float)), x, 10).x) < 5e-6 * size(x)
+    assert distance(x_next, oracle.step(Game(G.astype(float)), x, 10).x) < 1e-5 * size(x)
     assert 1e-8 < optimizer.last.residual < 1e-6
 
 
@@ -99,8 +99,20 @@ def test_a_step_that_would_lose_most_of_the_fields_digits_is_shortened():
     for _ in range(20):
         before = size(x)
         x = optimizer.step(x, lambda x: G @ x)
-        assert before * (1 - 1e-3) < size(x) < before * (1 + 1e-5)
+        assert before * (1 - 5e-3) < size(x) < before * (1 + 1e-5)
     assert 1e3 < optimizer.last.eta < 1e5
+
+
+@pytest.mark.parametrize(("dtype", "coupling"), [(np.float32, 2e-4), (np.float64, 1e-8)])
+def test_a_slow_mode_that_rounding_hides_does_not_tilt_the_reflection(dtype, coupling):
+    """The slow eigenvalue is coupling², and its eigenvector is not orthogonal to the fast one."""
+    M = np.array([[1, coupling], [-coupling, 0]], dtype)
+    optimizer = Midpoint(1e12)
+    x = np.ones(2, dtype)
+    for _ in range(6):
+        before = size(x)
+        x = optimizer.step(x, lambda x: M @ x)
+        assert size(x) < before * (1 + 10 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("field", [np.ones_like, np.zeros_like])

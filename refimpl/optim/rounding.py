@@ -34,6 +34,9 @@ _MARGIN = 8
 _RESOLVED = 0.25
 """A rung sees the slope through the rounding once its defect is at most this part of the field's change."""
 
+_STUCK = 0.1
+"""Entries that do not move are too few to matter while they hold less than this share of the field's norm."""
+
 _COARSEST = 2.0**-5
 """Four times the eps of bfloat16. Anything rougher is the shape of the field, and not rounding."""
 
@@ -78,6 +81,12 @@ class _Rung(NamedTuple):
     defect: float
     flat: bool
     """Whether the field did not change at all on the rung below."""
+    stuck: bool
+    """Whether the entries that did not change there make up a fair share of the field."""
+
+    @property
+    def sees_slope(self) -> bool:
+        return not self.flat and self.defect <= _RESOLVED * self.slope * self.length / _RATIO < math.inf
 
 
 class _Ladder:
@@ -141,10 +150,17 @@ class _Ladder:
             odd_below, even_below = self._parts[j - 1]
             # On a parabola, the odd part is proportional to ℓ and the even part to ℓ².
             misses = (odd_below - odd / _RATIO, even_below - even / _RATIO**2)
-            self._measures[j] = self._calls.backend.norms(odd, odd_below, *misses)
-        change, change_below, odd_miss, even_miss = self._measures[j][:, row].tolist()
+            unchanged = self._f * (odd_below == 0)
+            self._measures[j] = self._calls.backend.norms(odd, odd_below, unchanged, *misses)
+        change, change_below, unchanged_norm, odd_miss, even_miss = self._measures[j][:, row].tolist()
         length = float(self._start[row]) * _RATIO**j
-        return _Rung(length, change / length if length else 0.0, math.hypot(odd_miss, even_miss), change_below == 0)
+        return _Rung(
+            length,
+            slope=change / length if length else 0.0,
+            defect=math.hypot(odd_miss, even_miss),
+            flat=change_below == 0,
+            stuck=unchanged_norm > _STUCK * self.f_norm[row],
+        )
 
 
 class _Reading:
@@ -168,7 +184,7 @@ class _Reading:
 
     def is_smooth(self, j: int) -> bool:
         """Whether the field is a parabola there, to the precision of x."""
-        return self.is_rounding(j, self.eps) and not self.rung(j).flat
+        return self.is_rounding(j, self.eps) and self.rung(j).sees_slope
 
     def is_long(self, j: int) -> bool:
         """Whether the rung is as long as x and as the step, so that a longer one would gain nothing."""
@@ -198,27 +214,42 @@ class _Reading:
             return False
         return self.rung(2).defect <= _MARGIN * self.rung(0).defect
 
-    def first_resolved(self) -> int | None:
-        """The first rung from 0 up that sees the slope of a coarse field."""
+    def is_level_above(self, j: int) -> bool:
+        """Whether the defect of rung j + 1 is rounding too, which rung j may have missed by luck.
+
+        It is if the rung after that has the same precision. Curvature would grow with the cube of the length.
+        """
+        if self.is_long(j):
+            return False
+        precision = self.rung(j + 1).defect / self.terms(j + 1)
+        return precision <= _COARSEST / _MARGIN and self.is_rounding(j + 2, precision)
+
+    def coarse_noise(self, lowest: int, *, unstuck: bool) -> tuple[int, float] | None:
+        """The first rung from 0 up that sees the slope of a coarse field, and the largest defect up to there."""
         for j in range(_MOST_RUNGS):
             rung = self.rung(j)
-            if not rung.flat and rung.defect <= _RESOLVED * rung.slope * rung.length / _RATIO < math.inf:
-                return j
+            if rung.sees_slope and not (unstuck and rung.stuck):
+                noise = max(self.rung(below).defect for below in range(lowest, j + 1))
+                if self.is_level_above(j):
+                    noise = max(noise, self.rung(j + 1).defect)
+                return (j, noise) if noise <= _COARSEST * self.terms(j) else None
             if not math.isfinite(rung.defect) or (j >= 2 and self.is_long(j - 2)):
                 break
         return None
 
     def noise(self) -> tuple[int, float] | None:
         """A rung whose defect is rounding, and the size of that rounding. None if there is no such rung."""
+        # The large entries of a coarse field may stand still while its small ones, with their finer steps, move.
+        # If they never move, they are constants.
+        if self.rung(0).stuck:
+            found = self.coarse_noise(0, unstuck=True)
+            if found is not None:
+                return found
         lowest = self.lowest()
         smooth = [j for j in range(lowest, 1) if self.is_smooth(j)]
         if smooth and not self.is_within_one_stair(smooth[-1]):
             return smooth[-1], max(self.rung(j).defect for j in smooth[:2])
-        resolved = self.first_resolved()
-        if resolved is None:
-            return None
-        noise = max(self.rung(j).defect for j in range(lowest, resolved + 1))
-        return (resolved, noise) if noise <= _COARSEST * self.terms(resolved) else None
+        return self.coarse_noise(lowest, unstuck=False)
 
     def rounding(self) -> tuple[float, float, float, float, float]:
         """The fields of ``Rounding``."""

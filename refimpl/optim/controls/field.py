@@ -25,6 +25,9 @@ from refimpl.optim.landing import FULL_STEP, MIDPOINT, Landing, Reach
 from refimpl.optim.problem import ROUNDING_MARGIN, Problem
 from refimpl.optim.saved_state import State
 
+_SAFETY = 4
+"""A step falls short by this many times its expected error, since rounding errors scatter."""
+
 
 class Comparison:
     """The prediction y beside the scaled field g at the midpoint m.
@@ -118,9 +121,14 @@ class FieldControl(Control):
     def _judge(self, seen: Comparison, h: np.ndarray) -> Trial:
         start = self.start
         reach, limit = self._reach(seen, h)
+        # On an affine field, the miss is the true residual.
+        residual = np.maximum(self.problem.honest_residual(seen.solution, h), seen.miss * seen.affine)
         if start.rounding is not None and isinstance(self.problem.solver, Krylov):
             shortfall, rounding_limit = self._allowance_for_rounding(seen, h, start.rounding.noise)
-            reach = np.maximum(reach - shortfall, MIDPOINT)
+            shortfall = np.minimum(shortfall, reach - MIDPOINT)
+            reach = reach - shortfall
+            # Falling short amounts to a change of y, which the report should own up to.
+            residual = residual + shortfall / FULL_STEP * seen.y_norm
             limit = rounding_limit if limit is None else np.minimum(limit, rounding_limit)
 
         y = seen.solution.y
@@ -132,9 +140,6 @@ class FieldControl(Control):
             direction = start.backend.xp.where(start.backend.column(as_predicted, y.dtype) > 0, y, seen.g)
             length = reach * h * np.where(as_predicted, 1, seen.projection)
             x_next = start.moved(start.scaling.apply(direction), length)
-
-        # On an affine field, the miss is the true residual.
-        residual = np.maximum(self.problem.honest_residual(seen.solution, h), seen.miss * seen.affine)
         return Trial(seen.m, x_next, residual, seen.solution.converged, self._error(seen), limit)
 
     def _reach(self, seen: Comparison, h: np.ndarray) -> Reach:
@@ -155,11 +160,15 @@ class FieldControl(Control):
         gain = h * np.where(seen.exact, seen.solution.inverse_norm, np.minimum(abs(seen.projection), 1))
         field_error = noise + self.start.precision * norm * distance
         magnified = field_error * np.maximum(gain - MILD / norm, 0)
+        most_stiffness = np.maximum(self.start.precision**-0.5, MILD)
         # Rounding spreads over all n directions, and only the one away from x* adds to the distance.
-        outward = magnified / self.start.x.shape[1] ** 0.5
+        outward = _SAFETY * magnified / self.start.x.shape[1] ** 0.5
+        # A gain near the limit means slow modes. They hardly move, so x may be farther from x* than the step is
+        # long, and falling short brings it back by less.
+        outward *= 1 + np.minimum(gain * norm / most_stiffness, 1)
+        outward += seen.solution.hidden_error
         shortfall = np.where(outward > 0, FULL_STEP * outward / distance, 0)
 
-        most_stiffness = np.maximum(self.start.precision**-0.5, MILD)
         limit = np.where(seen.solution.converged & (gain * norm > most_stiffness), most_stiffness / norm, np.inf)
         return shortfall, limit
 

@@ -25,6 +25,8 @@ class Solution(NamedTuple):
     """Whether it is down to rounding, so that more work would gain nothing."""
     inverse_norm: float | np.ndarray = 1.0
     """By how much y can magnify an error in f. It is at most 1 for a monotone B."""
+    hidden_error: float | np.ndarray = 0.0
+    """How far the step hy may point away from the equilibrium, through modes of B that the rounding of f hides."""
 
 
 class Solver(Protocol):

@@ -7,6 +7,7 @@ import numpy as np
 from refimpl._core.arrays import FLOAT32, FLOAT64, Array, power_of_two
 from refimpl.optim.evaluator import require_finite
 from refimpl.optim.jacobian.interface import Multiply, Part, Solution
+from refimpl.optim.rounding import Rounding
 from refimpl.optim.start import Start
 from refimpl.solvers.arnoldi import DEFAULT_RESTART, Arnoldi, gmres
 from refimpl.solvers.budget import Budget
@@ -22,6 +23,19 @@ _SHORT_BASIS = 8
 
 _SAFE_NORM = 1e15
 """Between this and its inverse, ‖B‖ can be squared in float32 with digits to spare."""
+
+_EXACT_PRODUCTS = 4
+"""Products are as good as the field allows while their error is within this many times its precision."""
+
+_LOOK_DEEPER = 1e-3
+"""A slow mode shows if its part of f is at least this share of the rounding. Its harm goes with the square root."""
+
+
+def _dissipation(H: np.ndarray, step: np.ndarray) -> float:
+    """w·Bw, where Bw is as near to the step as the Krylov space allows. All are in the coordinates of its basis."""
+    size = len(step)
+    w = np.linalg.lstsq(H[: size + 1, :size], np.append(step, 0), rcond=0)[0]
+    return abs(float(w @ H[:size, :size] @ w))
 
 
 class Krylov:
@@ -84,21 +98,24 @@ class Krylov:
         return Solution(y, residual, converged, exact)
 
     def solve(self, h: np.ndarray, rtol: float) -> Solution:
-        rounding = self.start.rounding
         self._h = h
         self._target = self._target_for(h, rtol)
-        if rounding is None:
-            y, residual = gmres(self.space, h, self._target, self.budget)
-            self.norm = np.maximum(self.norm, self.space.norm)
-            return self._verdict(y, residual, rtol)
+        if self.start.rounding is not None:
+            return self._solve_above(self.start.rounding, h, rtol)
+        return self._verdict(*self._gmres(h), rtol)
 
-        # A mild step does not magnify the rounding, so there is no need to stop as early.
+    def _gmres(self, h: np.ndarray) -> tuple[Array, np.ndarray]:
+        y, residual = gmres(self.space, h, self._target, self.budget)
+        self.norm = np.maximum(self.norm, self.space.norm)
+        return y, residual
+
+    def _solve_above(self, rounding: Rounding, h: np.ndarray, rtol: float) -> Solution:
         self.norm = np.maximum(self.norm, rounding.slope)
+        # A mild step does not magnify the rounding, so there is no need to stop as early.
         caution = np.minimum(h * self.norm / MILD, 1)
         noise = caution * rounding.noise
         self._target = np.maximum(self._target, noise)
-        y, residual = gmres(self.space, h, self._target, self.budget)
-        self.norm = np.maximum(self.norm, self.space.norm)
+        y, residual = self._gmres(h)
         if self.space.restarted or not np.isfinite(residual).all():
             return self._verdict(y, residual, rtol, noise)
 
@@ -106,13 +123,51 @@ class Krylov:
         # may be larger than this h needs. So go back to the first iterate that was good enough.
         projection = self.space.project(h)
         product_error = caution * (rounding.precision * self.norm + sum(part.error() for part in self.parts))
-        floors = noise[:, None] + (product_error * h)[:, None] * projection.solution_norms()
+        y_norms = projection.solution_norms()
+        floors = noise[:, None] + (product_error * h)[:, None] * y_norms
         sizes = self._first_within(projection.residuals, np.maximum(floors, self._target[:, None]))
         chosen = (np.arange(len(h)), sizes)
-        self._target = np.maximum(self._target, floors[chosen])
-        y = self.space.combine(projection.coefficients(sizes))
-        solution = self._verdict(y, projection.residuals[chosen], rtol, floors[chosen])
-        return solution._replace(inverse_norm=projection.inverse_norms(sizes))
+        floor = floors[chosen]
+        self._target = np.maximum(self._target, floor)
+        coefficients = projection.coefficients(sizes)
+        # Poor finite differences excuse a residual, but do not make the solution exact.
+        floor = np.minimum(floor, noise + _EXACT_PRODUCTS * rounding.precision * self.norm * h * y_norms[chosen])
+        solution = self._verdict(self.space.combine(coefficients), projection.residuals[chosen], rtol, floor)
+        if not (h * self.norm > MILD).any():
+            return solution
+        solution = solution._replace(inverse_norm=projection.inverse_norms(sizes))
+        if not solution.exact.any():
+            return solution
+        return solution._replace(hidden_error=self._hidden_error(h, coefficients, sizes, floor * solution.exact))
+
+    def _hidden_error(
+        self, h: np.ndarray, coefficients: np.ndarray, sizes: np.ndarray, floor: np.ndarray
+    ) -> np.ndarray:
+        """A mode so slow that its part of f is below the floor stays where it is, while the others are reflected.
+
+        That is harmless if it is orthogonal to them, as for a skew B. Otherwise write the step as Δ = Bw, and let z be
+        the part of x − x* in that mode. By Cauchy-Schwarz for B + Bᵀ, |Δ·z| ≤ 2√(w·Bw)·√(z·Bz), where ‖Bz‖ is at most
+        the floor. We take z to be as long as Δ.
+        """
+        error = np.zeros(len(h))
+        for row in np.flatnonzero(sizes * floor).tolist():
+            step = h[row] * coefficients[row, : sizes[row]]
+            dissipation = _dissipation(self.space.H[row], step)
+            error[row] = 2 * np.sqrt(dissipation * floor[row] / np.linalg.norm(step))
+        matters = error * self.norm > MILD * floor
+        if not matters.any():
+            return np.zeros(len(h))
+
+        # Solve on, only to look: if there is no such mode, the residual falls further and ‖(I + hB)⁻¹‖ stays small.
+        target = np.where(matters, floor * _LOOK_DEEPER, np.inf)
+        look = Budget(sizes.max() + DEFAULT_RESTART)
+        self.space.grow(h, target, look)
+        self.budget.spend(look.spent)
+        projection = self.space.project(h)
+        deeper = self._first_within(projection.residuals, target[:, None])
+        reached = projection.residuals[:, -1] <= target
+        gain = h * np.where(reached, projection.inverse_norms(deeper), 1)
+        return np.minimum(error, floor * np.maximum(gain - MILD / self.norm, 0)) * matters
 
     @staticmethod
     def _first_within(residuals: np.ndarray, targets: np.ndarray) -> np.ndarray:
