@@ -159,7 +159,7 @@ class _Ladder:
             slope=change / length if length else 0.0,
             defect=math.hypot(odd_miss, even_miss),
             flat=change_below == 0,
-            stuck=unchanged_norm > _STUCK * self.f_norm[row],
+            stuck=unchanged_norm > _STUCK * float(self.f_norm[row]),
         )
 
 
@@ -184,7 +184,10 @@ class _Reading:
 
     def is_smooth(self, j: int) -> bool:
         """Whether the field is a parabola there, to the precision of x."""
-        return self.is_rounding(j, self.eps) and self.rung(j).sees_slope
+        rung = self.rung(j)
+        # Entries that get stuck on the way down look smooth only because they have stopped moving.
+        got_stuck = rung.stuck and not self.rung(0).stuck
+        return rung.sees_slope and not got_stuck and self.is_rounding(j, self.eps)
 
     def is_long(self, j: int) -> bool:
         """Whether the rung is as long as x and as the step, so that a longer one would gain nothing."""

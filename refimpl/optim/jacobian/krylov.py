@@ -179,7 +179,14 @@ class Krylov:
     def eigenvalues(self) -> list[np.ndarray]:
         """The Ritz values: the eigenvalues of B within the part of the space that each problem needed."""
         sizes = self._first_within(self.space.project(self._h).residuals, self._target[:, None])
-        return [np.linalg.eigvals(H[:size, :size]) for H, size in zip(self.space.H, sizes, strict=True)]
+        rounding = self.start.precision * self.norm
+        spectra = []
+        for row, size in enumerate(sizes):
+            H = self.space.H[row, :size, :size]
+            # The symmetric part bounds the real parts, and its eigenvalues cost far less.
+            monotone = np.linalg.eigvalsh((H + H.T) / 2).min(initial=0) >= -rounding[row]
+            spectra.append(np.empty(0) if monotone else np.linalg.eigvals(H))
+        return spectra
 
 
 class TruncatedKrylov(Krylov):
