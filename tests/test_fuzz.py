@@ -24,6 +24,19 @@ def test_no_generated_case_is_wrong_in_silence(backend):
     assert sum(result.verdict == "right" for result in outcomes.values()) > 500
 
 
+@pytest.mark.parametrize(
+    ("call", "seeds"),
+    [
+        ("step", [667, 2112, 3390, 4157, 4862]),  # Iterative steps on which Gm + c is mostly cancellation.
+        ("Stepper, drift", [10, 33, 57]),  # Matrix-free steps with c ≠ 0.
+        ("solve, exact games", [439, 1232, 1369, 2970, 5019]),  # Far starts on singular games.
+    ],
+)
+def test_rare_hard_cases(call, seeds):
+    outcomes = {seed: fuzz.outcome(seed, ["numpy"], call) for seed in seeds}
+    assert {seed: result for seed, result in outcomes.items() if result.verdict == "wrong"} == {}
+
+
 def test_real_steps_drift_no_more_than_rounding_explains():
     assert max(row["eps_a_step"] for row in fuzz.drift.measure(3000)) < 4
 

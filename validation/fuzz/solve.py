@@ -33,6 +33,9 @@ HOPELESS = 0.01
 REACH_OF_PRODUCTS = 1e4
 """A matrix-free game above this condition may use up the budget of products."""
 
+ALWAYS_DECIDED = 1e7
+"""Up to this condition, a game that has an equilibrium may not be refused for doubt about whether it has one."""
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -43,6 +46,7 @@ class Problem:
     start: Array
     nearest: Array
     """The equilibrium nearest to the start, once c has lost its part in the kernel."""
+    G_norm: float
     condition: float
     singular: bool
     uncertainty: float = 0.0
@@ -62,7 +66,16 @@ class Problem:
         out_of_reach = self.game.matrix_free and self.condition > REACH_OF_PRODUCTS
         # Rounding turns the kernel by condition·eps, and so blurs which part of a far start lies in it.
         blurred = self.singular and 100 * rounding * norm(self.start) > 10 * self.allowed_error
-        return rounding > HOPELESS or out_of_reach or blurred
+        return rounding > HOPELESS or out_of_reach or blurred or self._existence_is_in_doubt
+
+    @property
+    def _existence_is_in_doubt(self) -> bool:
+        """Whether the rounding of G alone could put more than rtol·‖c‖ of c into the kernel."""
+        if not self.singular or self.condition <= ALWAYS_DECIDED:
+            return False
+        dtype = self.game.dtype
+        rounding_of_the_field = 4 * EPS[dtype] * self.G_norm * norm(self.nearest)
+        return rounding_of_the_field > (self.rtol or DEFAULT_RTOL[dtype]) * norm(self.game.c)
 
 
 def judge(draw: Draw) -> None:
@@ -90,6 +103,7 @@ def judge(draw: Draw) -> None:
         case.game(c.astype(case.dtype)),
         case.x,
         nearest,
+        known.norm,
         condition,
         singular,
         uncertainty=2 * math.sqrt(case.n) * case.eps * condition * (norm(nearest) + norm(start)),
@@ -132,6 +146,7 @@ def _judge_exact(draw: Draw, exact: ExactGame) -> None:
         exact.game(pushed_c),
         exact.state(start),
         exact.Q @ nearest,
+        exact.norm,
         exact.condition,
         singular,
         uncertainty=exact.eps * norm(c) / float(exact.omega.min()) if push else 0.0,
