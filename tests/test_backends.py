@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse as sp
 from helpers import G3, J, distance, size, skew
 
@@ -90,6 +91,20 @@ def test_a_failed_factorisation_raises(backend):
         kernels.lu(kernels.xp.ones((3, 3)))
     with pytest.raises(np.linalg.LinAlgError):
         kernels.gram_cholesky(kernels.xp.ones((4, 3)), 2.0**40)
+
+
+def test_the_planes_are_found_when_lapacks_fast_svd_fails(monkeypatch):
+    lapack_svd = scipy.linalg.svd
+
+    def unreliable(A, lapack_driver="gesdd", **options):
+        if lapack_driver == "gesdd":
+            raise np.linalg.LinAlgError("SVD did not converge")
+        return lapack_svd(A, lapack_driver=lapack_driver, **options)
+
+    monkeypatch.setattr(scipy.linalg, "svd", unreliable)
+    for game in (Game(skew(9)), Game.bilinear(skew(101))):
+        form = skew_schur(game)
+        assert distance(form.Q @ form.T @ form.Q.T, game.toarray()) < 1e-12
 
 
 def peak_bytes(call, backend):

@@ -174,8 +174,17 @@ def svd(A: Array, full: bool) -> Factors:
         return Ut.T, sigma, V.T
     gram = _gram_if_useful(A)
     if gram is None:
-        return scipy.linalg.svd(A, full_matrices=full, check_finite=False)
+        return _plain_svd(A, full)
     return _svd_by_squaring(A, gram, full)
+
+
+def _plain_svd(A: Array, full: bool) -> Factors:
+    """The long way, by LAPACK's divide and conquer."""
+    try:
+        return scipy.linalg.svd(A, full_matrices=full, check_finite=False)
+    except np.linalg.LinAlgError:
+        # That fails on a rare matrix whose singular values cluster. The QR iteration is slower, and more robust.
+        return scipy.linalg.svd(A, full_matrices=full, check_finite=False, lapack_driver="gesvd")
 
 
 def _svd_by_squaring(A: Array, gram: Array, full: bool) -> Factors:
@@ -194,7 +203,7 @@ def _svd_by_squaring(A: Array, gram: Array, full: bool) -> Factors:
     U_of_R = np.eye(p, p if full else q, dtype=A.dtype, order="F")
     U_of_R[np.arange(k), np.arange(k)] = np.sign(np.diagonal(R)[:k])
     if k < q:
-        U_block, sigma_block, Vt_block = scipy.linalg.svd(np.triu(R[k:q, k:]), check_finite=False)
+        U_block, sigma_block, Vt_block = _plain_svd(np.triu(R[k:q, k:]), full=True)
         U_of_R[k:q, k:q] = U_block
         sigma[k:] = sigma_block
         V[:, k:] = gemm(1, V[:, k:], Vt_block.T)
