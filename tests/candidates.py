@@ -1,16 +1,21 @@
-"""Implementations of the step, right and wrong, for the checker to judge. None uses the library."""
+"""Implementations of the step, right and wrong, for the checker to judge. None uses the library's solvers."""
 
 import numpy as np
 import scipy.linalg as sl
 import scipy.sparse.linalg as spla
 
+from refimpl.testing.precision import PRECISIONS, round_to_bits
+
 
 def eye(G):
-    return np.eye(len(G), dtype=G.dtype)
+    return np.eye(G.shape[-1], dtype=G.dtype)
 
 
 def textbook(G, c, x, eta):
-    return sl.lu_solve(sl.lu_factor(eye(G) + eta / 2 * G), x - eta / 2 * (G @ x) - eta * c)
+    M = eye(G) + eta / 2 * G
+    # LAPACK is called directly, since NumPy would compute in float64 and SciPy's checks cost more than the solve.
+    gesv = sl.lapack.sgesv if M.dtype == np.float32 else sl.lapack.dgesv
+    return gesv(M, x - eta / 2 * (G @ x) - eta * c)[2]
 
 
 def by_increment(G, c, x, eta):
@@ -53,8 +58,10 @@ def fixed_point(iterations, tolerance=0):
     def step(G, c, x, eta):
         y = x
         for _ in range(iterations):
-            y, before = x - eta * (G @ (x + y) / 2 + c), y
-            if np.linalg.norm(y - before) <= tolerance * np.linalg.norm(y):
+            before = y
+            y = x - eta * (G @ (x + y) / 2 + c)
+            # An iteration that has overflowed stops too.
+            if not np.linalg.norm(y - before) > tolerance * np.linalg.norm(y):
                 break
         return y
 
@@ -169,14 +176,9 @@ def transform(step):
     return lambda G, eta: np.column_stack([step(G, 0 * x, x, eta) for x in eye(G)])
 
 
-def with_16_bit_storage(step, precision):
-    """As accelerators do it: float32 inside, and the result rounded."""
-    return lambda *case: precision.round(step(*(np.float32(a) if np.ndim(a) else a for a in case)))
-
-
 def eliminating_in(precision):
     """Gauss-Jordan with every operation rounded to a 16-bit format."""
-    r = precision.round
+    r = precision.store
 
     def step(G, c, x, eta):
         M = np.column_stack([r(eye(G) + r(eta / 2 * G)), r(x - r(eta / 2 * c))])
@@ -187,3 +189,86 @@ def eliminating_in(precision):
         return r(2 * M[:, -1] - x)
 
     return step
+
+
+def broyden(tolerance):
+    """Solves for the slope k = −F(x + hk), and stops on an absolute tolerance, as ODE libraries do."""
+
+    def step(G, c, x, eta):
+        def residual(k):
+            return k + G @ (x + eta / 2 * k) + c
+
+        k = -(G @ x + c)
+        r = residual(k)
+        J = eye(G)
+        for _ in range(100):
+            if np.linalg.norm(r) < tolerance:
+                break
+            try:
+                s = -np.linalg.solve(J, r)
+            except np.linalg.LinAlgError:
+                break
+            k = k + s
+            r = residual(k)
+            J = J + np.outer(r, s) / (s @ s)
+        return x + eta * k
+
+    return step
+
+
+def gmres_to(atol, weight=0.5):
+    """The midpoint step, or implicit Euler for a weight of 1, solved to an absolute tolerance."""
+
+    def step(G, c, x, eta):
+        M = eye(G) + weight * eta * G
+        return x + spla.gmres(M, -eta * (G @ x + c), rtol=0, atol=atol, restart=len(G), maxiter=2)[0]
+
+    return step
+
+
+def in_precision(fn, dtype):
+    """As accelerators work in a 16-bit format: float32 inside, and the results rounded."""
+    if not dtype.endswith("16"):
+        return fn
+    store = PRECISIONS[dtype].store
+
+    def rounded(*arguments):
+        results = fn(*(a.astype(np.promote_types(a.dtype, "f")) if np.ndim(a) else a for a in arguments))
+        return tuple(map(store, results)) if isinstance(results, tuple) else store(results)
+
+    return rounded
+
+
+def tf32(values):
+    return round_to_bits(values, 11).astype(np.float32)
+
+
+# The maps below also take batches.
+
+
+def cayley(G, eta):
+    return np.linalg.solve(eye(G) + eta / 2 * G, eye(G) - eta / 2 * G)
+
+
+def series(G, eta):
+    """PEFT's default: I + 2Q + 2Q² + 2Q³ + Q⁴."""
+    Q = -eta / 2 * G
+    square = Q @ Q
+    return eye(G) + 2 * Q + 2 * square + 2 * square @ Q + square @ square
+
+
+def stiefel(U, V, Z=lambda U, V: U - U.mT + V.mT @ V, lower=-2):
+    K = np.linalg.inv(eye(U) + Z(U, V))
+    return np.concatenate([K @ (eye(U) - Z(U, V)), lower * V @ K], axis=-2)
+
+
+def bilinear_rule(A, B, dt):
+    """As the state-space models write it, with an explicit inverse."""
+    K = np.linalg.inv(eye(A) - dt / 2 * A)
+    return K @ (eye(A) + dt / 2 * A), dt * K @ B
+
+
+def cayley_gradients(G, eta, cotangent):
+    K = np.linalg.inv(eye(G) + eta / 2 * G)
+    pulled = -K.mT @ cotangent @ K.mT
+    return eta * pulled, (pulled * G).sum(axis=(-2, -1))

@@ -21,6 +21,7 @@ COMMANDS = {
     "solve": "find the equilibrium of a game",
     "vectors": "write the test cases and their certified answers as JSON",
     "check": "check an implementation against the oracle",
+    "verify": "say whether stored outputs are right for their inputs",
 }
 """The name of each subcommand, which is also the name of its module, and its line in ``--help``."""
 

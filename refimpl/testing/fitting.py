@@ -1,120 +1,165 @@
-"""Which wrong formula reproduces a candidate's answers to the mild cases."""
+"""Finding the wrong formula that reproduces a candidate's answers."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from refimpl._core.arrays import norm
-from refimpl.testing import mistakes, nonlinear
-from refimpl.testing.mistakes import Finding, Scalar, cayley, resolvent
+from refimpl._core.arrays import Array
+from refimpl.testing.case import AT_REST, PLANES, SCALED
+from refimpl.testing.kinds import Kind
+from refimpl.testing.kinds.kind import Explanations
+from refimpl.testing.mistakes import Finding, Mistake, carried_to_offsets, mistake, with_factor
 from refimpl.testing.outcome import Outcome
+from refimpl.testing.problem import Part, Problem, distance
 
-Explanations = Iterator[list[Finding]]
+MILD = 3
+"""Up to this η‖G‖ a wrong formula still has a small rounding error of its own, so it can be matched closely."""
+
+SMALL = 16
+"""Cases up to this size are enough to identify a formula, and are quick to try."""
+
+MOST_PROBES = 100
+
+CLEARLY = 50
+"""One error counts as negligible beside another if it is this many times smaller."""
+
+MOSTLY = 3
+"""A mistake explains an error if it leaves no more than a third of it."""
+
+GROSS = 1e-3
+"""A formula is named from a loose fit only if the candidate is off by this much. Less may be a solver's tolerance."""
+
+LOOSE_FIT_LIMITS = (MILD, 0.5, 0.1)
+"""A loose fit is tried on ever shorter steps, since a solver inside the candidate may diverge on the longer ones."""
 
 
+@dataclass(frozen=True)
 class Probe:
     """An answer, to be compared with other formulas than the right one."""
 
-    def __init__(self, outcome: Outcome) -> None:
-        self.outcome, (self.G, self.c, self.x, self.eta) = outcome, outcome.linear
-        self.B = np.asarray(outcome.case.inputs.get("B", 0), float)
-        self.is_u = np.arange(len(self.x)) < len(outcome.case.inputs.get("u", ()))
+    problem: Problem
+    outcome: Outcome
 
     @cached_property
-    def _spectrum(self) -> tuple[np.ndarray, np.ndarray]:
-        mu, V = np.linalg.eigh(1j * self.G)
-        return -1j * mu, V
+    def x_next(self) -> Array:
+        return self.problem.x_next(self.outcome.answer.outputs)
 
-    def apply(self, formula: Scalar, vector: np.ndarray | None = None, factor: float = 1) -> np.ndarray:
-        """formula(factor·ηG) times x, or times another vector."""
-        eigenvalues, V = self._spectrum
-        coordinates = V.conj().T @ (self.x if vector is None else vector)
-        return ((V * formula(factor * self.eta * eigenvalues)) @ coordinates).real
+    @cached_property
+    def error(self) -> float:
+        return distance(self.x_next, self.problem.x_next(self.outcome.case.expected)) / self.problem.scale
 
-    def distance(self, predicted: np.ndarray) -> float:
-        return norm(self.outcome.result - predicted) / max(norm(predicted), *self.outcome.case.scales.values())
-
-
-def _fits(probes: Sequence[Probe], predictions: Iterable[np.ndarray], slack: float = 1) -> bool:
-    pairs = zip(probes, predictions, strict=True)
-    return bool(probes) and all(probe.distance(guess) <= slack * probe.outcome.allowed for probe, guess in pairs)
+    def misfit(self, wrong: Mistake) -> float:
+        """How far the answer is from that of a mistake."""
+        predicted = wrong.answer(self.problem)
+        size = distance(predicted)
+        return distance(self.x_next, predicted) / max(size, self.problem.scale) if size < math.inf else math.inf
 
 
-def wrong_map(free: Sequence[Probe]) -> Explanations:
-    """For probes with c = 0."""
-    # A formula may have a large rounding error of its own, but only a fine format can allow for that.
-    for slack in (1, 10) if free[0].outcome.precision.eps < 1e-6 else (1,):
-        for factor, scaled in mistakes.STEP_FACTORS.items():
-            for formula, findings in mistakes.formulas():
-                if findings + scaled and _fits(free, (p.apply(formula, factor=factor) for p in free), slack):
-                    yield findings + scaled
-    first = free[0]
-    right, result = first.apply(cayley), first.outcome.result
-    gain = float((result * right).sum() / (right * right).sum())
-    if _fits(free, (gain * p.apply(cayley) for p in free)):
-        yield [Finding("gain", f"Right angle, wrong gain: every result is {gain:.12g} times the right one.")]
-    moved, turned = first.x - result, first.eta / 2 * first.G @ (first.x + result)
-    ratio = float((moved * turned).sum() / (turned * turned).sum())
-    if math.isfinite(ratio) and _fits(free, (p.apply(cayley, factor=ratio) for p in free)):
-        yield [Finding("step_size", f"It takes the step for {ratio:.12g} times η.")]
-    if any(_fits(free, (p.apply(cayley, factor=eta / p.eta) for p in free)) for eta in (1, 2, -1, -2)):
-        yield [Finding("step_size", "η is ignored: the step is the same for every η.")]
-    if first.is_u.any():
-        yield from _wrong_players(free)
+def formula_fits(kind: Kind, judged: Sequence[Outcome]) -> Explanations:
+    """The mistakes that give the candidate's answers, to within rounding first, and then loosely."""
+    probes = _probes(kind, judged)
+    part = _faulty_part(probes)
+    if part is None:
+        return
+    chosen = [probe for probe in probes if probe.problem.part is part][:MOST_PROBES]
+    catalogue = [wrong for wrong in kind.mistakes if wrong.part is part]
+    is_first_part = not any(probe.problem.part is Part.MAP for probe in probes)
+    if part is Part.OFFSET and is_first_part and chosen[0].problem.x.ndim == 1:
+        catalogue = _with_wrong_maps(kind, catalogue)
+    if part is Part.MAP or is_first_part:
+        catalogue += _measured_mistakes(chosen[0])
+
+    yield from _close_fits(catalogue, chosen)
+    yield from _loose_fits(catalogue, chosen)
 
 
-def _wrong_players(free: Sequence[Probe]) -> Explanations:
-    def alternating(probe: Probe, leads: np.ndarray) -> np.ndarray:
-        x = probe.x - probe.eta * leads * (probe.G @ probe.x)
-        return x - probe.eta * ~leads * (probe.G @ x)
+def _probes(kind: Kind, judged: Sequence[Outcome]) -> list[Probe]:
+    """The answers that show a formula best, with the most telling first, so that a wrong guess is dropped at once.
 
-    def cooperating(probe: Probe) -> np.ndarray:
-        hS = probe.eta / 2 * (np.triu(probe.G) - np.tril(probe.G))
-        return 2 * np.linalg.lstsq(np.eye(len(hS)) + hS, probe.x)[0] - probe.x
-
-    if any(_fits(free, (alternating(p, p.is_u == u_first) for p in free)) for u_first in (True, False)):
-        yield [Finding("alternating", "It is alternating descent-ascent: each player takes an explicit step in turn.")]
-    # A symmetric I + hS is singular at η‖G‖ = 2.
-    safe = [probe for probe in free if probe.outcome.case.level <= 1]
-    if _fits(safe, map(cooperating, safe), 3):
-        yield [Finding("same_direction", "One player has a reversed sign: both descend, so G is symmetric.")]
-
-
-def wrong_offset(probes: Sequence[Probe]) -> Explanations:
-    """For probes with c ≠ 0, where those with c = 0 are right."""
-    for formula, power, finding in mistakes.OFFSETS:
-        if _fits(probes, (p.apply(cayley) - p.eta**power * p.apply(formula, p.c) for p in probes)):
-            yield [finding]
-    for on_a, on_b, finding in mistakes.PLAYER_OFFSETS if probes[0].is_u.any() else ():
-        pushes = (p.eta * p.apply(resolvent, p.c * np.where(p.is_u, on_a, on_b)) for p in probes)
-        if _fits(probes, (p.apply(cayley) - push for p, push in zip(probes, pushes, strict=True))):
-            yield [finding]
-    telling = [probe.outcome for probe in probes if probe.outcome.case.level >= 0.5]
-    if sum(not outcome.right for outcome in telling) > 0.8 * len(telling):
-        yield [mistakes.misplaced("the step is right for c = 0 only")]
+    Very large or small inputs are left out, because an absolute tolerance spoils them.
+    """
+    usable = [
+        outcome
+        for outcome in judged
+        if outcome.case.stiffness and not outcome.case.step and not {SCALED, AT_REST} & set(outcome.case.traits)
+    ]
+    if not usable:
+        return []
+    stiffest = max(MILD, 10 * min(outcome.case.stiffness for outcome in usable))
+    largest = max(SMALL, 1 + min(outcome.case.n for outcome in usable))
+    mild = [outcome for outcome in usable if outcome.case.stiffness <= stiffest and outcome.case.n <= largest]
+    mild.sort(key=lambda outcome: (outcome.right, -outcome.case.level, PLANES in outcome.case.traits))
+    return [Probe(problem, outcome) for outcome in mild for problem in kind.comparable(outcome.answer)]
 
 
-def wrong_linearization(probes: Sequence[Probe]) -> Explanations:
-    """For probes with B ≠ 0, where the affine ones are right."""
-    if _fits(probes, (p.x - p.eta * p.apply(resolvent, nonlinear.field(p.G, p.c, p.B, p.x)) for p in probes)):
-        yield [Finding("partial_jacobian", "Its Jacobian is G alone: the nonlinear term's derivative is left out.")]
-    for linearized, name in ((True, "linearly implicit step"), (False, "full nonlinear step")):
-        steps = (nonlinear.certified_step(p.G, p.c, p.B, p.x, p.eta, linearized=linearized)[0] for p in probes)
-        if _fits(probes, steps):
-            yield [Finding("other_step", f"It is the {name}, which is not the kind being checked.")]
+def _faulty_part(probes: Sequence[Probe]) -> Part | None:
+    """The first part that is wrong, unless its errors are negligible beside those of a later one."""
+    wrong = [probe for probe in probes if probe.error > probe.outcome.allowed]
+    worst = max((probe.error for probe in wrong), default=0)
+    for part in Part:
+        errors = [probe.error for probe in wrong if probe.problem.part is part]
+        if errors and max(errors) >= min(GROSS, worst / CLEARLY):
+            return part
+    return None
 
 
-def wrong_gradients(answered: Sequence[Outcome]) -> Iterator[Finding]:
-    factors = {0: "zero", -1: "of reversed sign", 2: "twice too large", 0.5: "half of what it should be"}
-    wrong = (name for o in answered if not o.right for name, error in o.errors.items() if error > o.allowed / 2)
-    for name in dict.fromkeys(wrong):
-        given = [outcome for outcome in answered if name in outcome.outputs]
-        how = ""
-        for factor, words in factors.items():
-            gaps = (
-                norm(o.outputs[name] - factor * o.case.expected[name]) / o.case.scales[name] / o.allowed for o in given
-            )
-            how = f": it is {words}" if max(gaps) <= 2 else how
-        yield Finding(f"gradient_{name}", f"The gradient in {name} is wrong{how}.")
+def _with_wrong_maps(kind: Kind, wrong_offsets: list[Mistake]) -> list[Mistake]:
+    wrong_maps = (wrong for wrong in kind.mistakes if wrong.part is Part.MAP)
+    return wrong_offsets + [carried for wrong in wrong_maps for carried in carried_to_offsets(wrong)]
+
+
+def step_ratio(problem: Problem, x_next: Array) -> float:
+    """The multiple of η that best explains a step. The midpoint rule says x − x⁺ = ηF((x + x⁺)/2)."""
+    moved = problem.x - x_next
+    pushed = problem.eta * (problem.G @ (problem.x + x_next) / 2 + problem.c)
+    return _best_factor(pushed, moved)
+
+
+def _best_factor(model: Array, observed: Array) -> float:
+    """The real number that takes ``model`` nearest to ``observed``."""
+    return float(np.vdot(model, observed).real / np.vdot(model, model).real)
+
+
+def _measured_mistakes(first: Probe) -> Iterator[Mistake]:
+    """The mistakes that have a number in them, which is read off one answer."""
+    gain = _best_factor(first.problem.step(), first.x_next)
+    text = f"Right angle, wrong gain: every result is {gain:.12g} times the right one."
+    yield mistake("gain", text, lambda problem: gain * problem.step())
+
+    ratio = step_ratio(first.problem, first.x_next)
+    yield mistake("step_size", f"It takes the step for {ratio:.12g} times eta.", with_factor(Problem.step, ratio))
+
+    eta = ratio * first.problem.eta
+    text = f"eta is ignored: it takes the step for eta = {eta:.6g}, whatever it is given."
+    yield mistake("step_size", text, lambda problem: problem.step(eta / problem.eta))
+
+
+def _close_fits(catalogue: Sequence[Mistake], probes: Sequence[Probe]) -> Explanations:
+    """A mistake fits if it leaves only rounding, and accounts for most of the worst error."""
+    leftover = max(probe.error for probe in probes) / MOSTLY
+    for wrong in catalogue:
+        if all(probe.misfit(wrong) <= min(probe.outcome.allowed, leftover) for probe in probes):
+            yield list(wrong.findings)
+
+
+def _loose_fits(catalogue: Sequence[Mistake], probes: Sequence[Probe]) -> Explanations:
+    """A wrong formula that is solved only to a tolerance is still far nearer to its answers than the right one is."""
+    for limit in LOOSE_FIT_LIMITS:
+        within = [probe for probe in probes if probe.outcome.case.stiffness <= limit]
+        within.sort(key=lambda probe: -probe.error)
+        if not within or within[0].error < max(GROSS, within[0].outcome.allowed):
+            return
+        # An answer that has blown up is far from everything, and that must not make everything fit.
+        reach = min(within[0].error, 1) / CLEARLY
+        for wrong in catalogue:
+            # A series is left to the close fits. An iteration that stops on a tolerance resembles many of them.
+            is_series = any(finding.mistake == "truncated_series" for finding in wrong.findings)
+            if not is_series and all(probe.misfit(wrong) <= reach + probe.outcome.allowed for probe in within):
+                misfit = max(probe.misfit(wrong) for probe in within)
+                if misfit < within[0].error / MOSTLY:
+                    *others, last = wrong.findings
+                    remark = f"That fits its answers within {misfit:.0e}, up to eta*norm(G) = {limit:g}."
+                    yield [*others, Finding(last.mistake, f"{last.text} {remark}")]

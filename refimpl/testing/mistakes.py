@@ -1,99 +1,192 @@
-"""The catalogue of wrong formulas. Each is a scalar function of z, an eigenvalue of ηG."""
+"""The catalogue of wrong formulas that all kinds of check share. Each kind adds those of its own.
+
+The catalogue has two uses. Before a pass, it shows that the cases would have caught each mistake. After a failure,
+it names the mistake that gives the candidate's answers.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
+import scipy.linalg
 
-Scalar = Callable[[np.ndarray], np.ndarray]
+from refimpl._core.arrays import Array
+from refimpl.testing.problem import Part, Problem
+
+LONGEST_SERIES = 12
+"""The highest degree of a truncated series that is recognised as one."""
+
+Answer = Callable[[Problem], Array]
+
+Formula = Callable[[Problem, float], Array]
+"""A function of z = factor·ηG, times x. The right one is (1 − z/2)/(1 + z/2)."""
 
 
 class Finding(NamedTuple):
     mistake: str
+    """A short name, for programs."""
     text: str
 
 
-def cayley(z: np.ndarray) -> np.ndarray:
-    return (1 - z / 2) / (1 + z / 2)
+@dataclass(frozen=True)
+class Mistake:
+    """A way to be wrong, with the answers that it gives."""
+
+    findings: tuple[Finding, ...]
+    answer: Answer
+    part: Part = Part.MAP
+    """The problems on which ``answer`` holds."""
+    essential: bool = True
+    """Whether the kit refuses a pass on cases that this mistake would pass too."""
+    least_size: int = 1
+    """With fewer unknowns than this, the formula is the right one."""
 
 
-def resolvent(z: np.ndarray) -> np.ndarray:
-    return 1 / (1 + z / 2)
+def mistake(name: str, text: str, answer: Answer, part: Part = Part.MAP, least_size: int = 1) -> Mistake:
+    """An essential mistake with one finding."""
+    return Mistake((Finding(name, text),), answer, part, least_size=least_size)
 
 
-REVERSED = Finding("reversed_sign", "Reversed sign: it turns the opposite way, as with −G or the transpose of R.")
+REVERSED = Finding("reversed_sign", "Reversed sign: it turns the opposite way, as with -G or the transpose of R.")
 DOUBLED = Finding("doubled_step", "η stands in for η/2, so the step is twice as long as it should be.")
-HALVED = Finding("halved_step", "η is halved twice, so the step is half as long as it should be.")
-STEP_FACTORS: dict[float, list[Finding]] = {
-    1: [],
-    -1: [REVERSED],
-    2: [DOUBLED],
-    0.5: [HALVED],
-    -2: [REVERSED, DOUBLED],
-    -0.5: [REVERSED, HALVED],
+HALVED = Finding("halved_step", "eta is halved twice, so the step is half as long as it should be.")
+
+STEP_FACTORS: dict[float, tuple[Finding, ...]] = {
+    -1: (REVERSED,),
+    2: (DOUBLED,),
+    0.5: (HALVED,),
+    -2: (REVERSED, DOUBLED),
+    -0.5: (REVERSED, HALVED),
 }
-"""Any formula may also have been given a multiple of ηG."""
+"""Any formula may have been given one of these multiples of ηG."""
 
 UNCONVERGED = "A truncated series or an unconverged inner solve"
 
 
-def formulas() -> Iterator[tuple[Scalar, list[Finding]]]:
-    """What may stand in the place of (1 − z/2)/(1 + z/2), the likeliest first."""
-    yield cayley, []
-    named: list[tuple[Scalar, str, str]] = [
-        (lambda z: 1 - z, "explicit_euler", "It is explicit Euler, x − ηF(x): plain descent-ascent."),
-        (lambda z: 1 / (1 + z), "implicit_euler", "It is implicit Euler, (I + ηG)⁻¹x: the proximal point step."),
-        (
-            resolvent,
-            "midpoint",
-            "It returns the midpoint m, an implicit Euler step of η/2, in place of 2m − x.",
-        ),
-        (lambda z: np.exp(-z), "exponential", "It is the matrix exponential exp(−ηG), which turns by ηω."),
-        (lambda z: 1 - z + z**2, "extragradient", "It is extragradient: the series I − ηG + η²G²."),
-        (lambda z: 1 + 0 * z, "no_step", "It does not move: x comes back unchanged."),
-        (lambda z: cayley(z) - 1, "increment", "It returns the change x⁺ − x in place of x⁺."),
-        (lambda z: -cayley(z), "negated", "It returns −x⁺: the sign of the whole result is flipped."),
-    ]
-    yield from ((formula, [Finding(mistake, text)]) for formula, mistake, text in named)
-    for degree in range(2, 13):
-        finding = Finding(
-            "truncated_series",
-            f"{UNCONVERGED}: a polynomial of degree {degree} in ηG stands in for the inverse. "
-            "It does not keep the norm, and it diverges from η‖G‖ = 2.",
-        )
-        for last in (2, 1):
-            yield _polynomial([1, *[2] * (degree - 1), last], -0.5), [finding]
-        if 2 < degree < 7:
-            text = f"It is a truncated series of the exponential, of degree {degree}, as in a Runge-Kutta method."
-            yield _polynomial([1 / math.factorial(k) for k in range(degree + 1)], -1), [Finding("exponential", text)]
+class _Method(NamedTuple):
+    formula: Formula
+    finding: Finding
+    essential: bool = True
 
 
-def _polynomial(coefficients: list[float], factor: float) -> Scalar:
-    return lambda z: np.polynomial.polynomial.polyval(factor * z, coefficients)
+def _polynomial(coefficients: Sequence[float]) -> Formula:
+    return lambda problem, factor: problem.polynomial(coefficients, factor)
 
 
-DROPPED = Finding("c_dropped", "c is dropped: the constant term has no effect.")
+def _other_methods() -> Iterator[_Method]:
+    """What may stand in the place of the Cayley transform, the likeliest first."""
+    yield _Method(
+        _polynomial([1, -1]),
+        Finding("explicit_euler", "It is explicit Euler, x - eta F(x): plain descent-ascent."),
+    )
+    yield _Method(
+        lambda problem, factor: problem.resolvent(problem.x, 2 * factor),
+        Finding("implicit_euler", "It is implicit Euler, inv(I + eta G) x: the proximal point step."),
+    )
+    yield _Method(
+        lambda problem, factor: problem.resolvent(problem.x, factor),
+        Finding("midpoint", "It returns the midpoint m, an implicit Euler step of eta/2, in place of 2m - x."),
+    )
+    yield _Method(
+        lambda problem, factor: scipy.linalg.expm(-factor * problem.eta * problem.G) @ problem.x,
+        Finding("exponential", "It is the matrix exponential exp(-eta G): the exact flow, or a zero-order hold."),
+    )
+    yield _Method(
+        _polynomial([1, -1, 1]),
+        Finding("extragradient", "It is extragradient: the series I - eta G + (eta G)^2."),
+    )
+    yield _Method(
+        _polynomial([1]),
+        Finding("no_step", "It does not move: it is the identity, and x comes back unchanged."),
+    )
+    yield _Method(
+        lambda problem, factor: problem.step(factor) - problem.x,
+        Finding("increment", "It returns the change of x in place of the next x."),
+    )
+    yield _Method(
+        lambda problem, factor: -problem.step(factor),
+        Finding("negated", "The sign of the whole result is flipped."),
+    )
+    for degree in range(2, LONGEST_SERIES + 1):
+        yield from _series(degree)
+
+
+def _series(degree: int) -> Iterator[_Method]:
+    """The Cayley transform is 1 + 2q + 2q² + … in q = −z/2. These are the usual ways to cut it short."""
+    finding = Finding(
+        "truncated_series",
+        f"{UNCONVERGED}: a polynomial of degree {degree} in eta G stands in for the inverse. "
+        "It does not keep the norm, and it diverges from eta*norm(G) = 2.",
+    )
+    # A fixed-point iteration ends the series in 2. A series for the inverse, times 1 + q, ends it in 1.
+    for last in (2, 1):
+        in_q = [1] + [2] * (degree - 1) + [last]
+        in_z = [coefficient * (-0.5) ** k for k, coefficient in enumerate(in_q)]
+        first_wrong_degree = degree + 1 if last == 2 else degree
+        # A longer series is what a right iteration computes. On short steps it has converged, and must pass.
+        yield _Method(_polynomial(in_z), finding, essential=first_wrong_degree <= 4)
+    if 3 <= degree <= 6:
+        text = f"It is a truncated series of the exponential, of degree {degree}, as in a Runge-Kutta method."
+        taylor = [(-1) ** k / math.factorial(k) for k in range(degree + 1)]
+        yield _Method(_polynomial(taylor), Finding("exponential", text))
+
+
+def with_factor(formula: Formula, factor: float) -> Answer:
+    return lambda problem: formula(problem, factor)
+
+
+def _wrong_maps() -> Iterator[Mistake]:
+    """Single mistakes come before pairs, so that the simplest explanation is met first."""
+    methods = list(_other_methods())
+    for factor, findings in STEP_FACTORS.items():
+        yield Mistake(findings, with_factor(Problem.step, factor))
+    for method in methods:
+        yield Mistake((method.finding,), with_factor(method.formula, 1), essential=method.essential)
+    for factor, findings in STEP_FACTORS.items():
+        for method in methods:
+            yield Mistake((method.finding, *findings), with_factor(method.formula, factor), essential=False)
+
+
+WRONG_MAPS = tuple(_wrong_maps())
+
+
+def with_offset_term(term: Answer) -> Answer:
+    """The step in which ``term`` is subtracted from Rx. The right term is η(I + hG)⁻¹c."""
+    return lambda problem: problem.without_offset().step() - term(problem)
+
+
+def offset_term(problem: Problem) -> Array:
+    return problem.eta * problem.resolvent(problem.c)
 
 
 def misplaced(how: str) -> Finding:
-    return Finding("c_misplaced", f"c is misplaced: {how}. The step should solve (I + hG)x⁺ = (I − hG)x − ηc.")
+    advice = "The step should solve (I + hG) x_next = (I - hG) x - eta c, with h = eta/2."
+    return Finding("c_misplaced", f"c is misplaced: {how}. {advice}")
 
 
-OFFSETS: list[tuple[Scalar, int, Finding]] = [
-    # −c is multiplied by a formula and a power of η, which should be the resolvent and 1.
-    (lambda z: 0 * z, 1, DROPPED),
-    (lambda z: -resolvent(z), 1, misplaced("it is added where it should be subtracted")),
-    (lambda z: 1 + 0 * z, 1, misplaced("−ηc is applied after the solve")),
-    (cayley, 1, misplaced("−ηc is applied before the rotation")),
-    (lambda z: resolvent(z) / 2, 1, misplaced("it has half of its weight")),
-    (lambda z: resolvent(z) * 2, 1, misplaced("it has twice its weight")),
-    (resolvent, 0, misplaced("it is not multiplied by η")),
-]
-PLAYER_OFFSETS: list[tuple[int, int, Finding]] = [
-    # The factors on a and on b.
-    (1, -1, misplaced("b enters as +b, but c = [a; −b]")),
-    (-1, 1, misplaced("a enters as −a, but c = [a; −b]")),
-    (1, 0, Finding("c_dropped", "Part of c is dropped: b has no effect.")),
-    (0, 1, Finding("c_dropped", "Part of c is dropped: a has no effect.")),
-]
+def _wrong_offset(finding: Finding, term: Answer) -> Mistake:
+    return Mistake((finding,), with_offset_term(term), Part.OFFSET)
+
+
+WRONG_OFFSETS = (
+    _wrong_offset(Finding("c_dropped", "c is dropped: the constant term has no effect."), lambda p: 0 * p.c),
+    _wrong_offset(misplaced("it is added where it should be subtracted"), lambda p: -offset_term(p)),
+    _wrong_offset(misplaced("-eta c is applied after the solve"), lambda p: p.eta * p.c),
+    _wrong_offset(misplaced("-eta c is applied before the rotation"), lambda p: 2 * offset_term(p) - p.eta * p.c),
+    _wrong_offset(misplaced("it has half of its weight"), lambda p: offset_term(p) / 2),
+    _wrong_offset(misplaced("it has twice its weight"), lambda p: offset_term(p) * 2),
+    _wrong_offset(misplaced("it is not multiplied by eta"), lambda p: p.resolvent(p.c)),
+)
+
+
+def carried_to_offsets(wrong_map: Mistake) -> Iterator[Mistake]:
+    """A wrong map with each of the ways in which it may treat c. Users' own data may have no case with c = 0."""
+    treatments: list[Answer] = [
+        # The same method on the whole field; then with only G reversed; then with c added afterwards.
+        lambda problem: wrong_map.answer(problem.homogeneous())[:-1],
+        lambda problem: wrong_map.answer(replace(problem, c=-problem.c).homogeneous())[:-1],
+        lambda problem: wrong_map.answer(problem.without_offset()) - problem.eta * problem.c,
+    ]
+    for answer in treatments:
+        yield replace(wrong_map, answer=answer, part=Part.OFFSET)

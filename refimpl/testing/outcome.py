@@ -1,114 +1,119 @@
 """What a candidate made of one case, and how far off that is."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from refimpl._core.arrays import norm
-from refimpl.testing.corpus import AT_REST, BENT, OFFSET, Case
-from refimpl.testing.precision import Precision
+from refimpl.testing.case import Case, Outputs
+from refimpl.testing.problem import distance
+
+LONGEST_QUOTE = 160
+"""The most characters that a report quotes of a message, so that it stays short."""
+
+
+def quoted(error: BaseException) -> str:
+    """An exception's type and the start of its message, in ASCII and on one line."""
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}({ascii(first_line)[:LONGEST_QUOTE]})"
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A failure that needs no comparing. ``mistake`` is its short name."""
+    """A failure that needs no comparing."""
 
     mistake: str
+    """Its short name."""
     text: str
+    """What the candidate did, as the rest of a sentence that starts with "It"."""
+    exception: BaseException | None = None
+
+
+NOT_FINITE = Fault("not_finite", "returned NaN or inf")
+MISSING = Fault("missing", "is missing")
+
+
+class UnreadableError(Exception):
+    """What a candidate returned is not the arrays that were asked for."""
+
+    def __init__(self, mistake: str, text: str) -> None:
+        super().__init__(text)
+        self.fault = Fault(mistake, text)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a candidate did with a case."""
+
+    case: Case
+    outputs: Outputs = field(default_factory=dict)
+    """Empty after a fault. A gradient that the candidate does not give is left out."""
+    fault: Fault | None = None
+    mutated: tuple[str, ...] = ()
+    """The inputs that it changed."""
+
+    @classmethod
+    def of(cls, case: Case, outputs: Outputs) -> "Answer":
+        if all(np.isfinite(value).all() for value in outputs.values()):
+            return cls(case, outputs)
+        return cls(case, fault=NOT_FINITE)
+
+    @cached_property
+    def errors(self) -> dict[str, float]:
+        """The relative error of each output."""
+        case = self.case
+        return {name: distance(value, case.expected[name]) / case.scales[name] for name, value in self.outputs.items()}
 
 
 @dataclass(frozen=True)
 class Outcome:
-    case: Case
-    precision: Precision
-    rtol: float
-    outputs: dict[str, np.ndarray]
-    """Empty after a fault. A gradient that the candidate does not give is left out."""
-    fault: Fault | None = None
-    mutated: tuple[str, ...] = ()
+    """An answer, with the error that it is allowed and whether it counts for the verdict."""
 
-    @cached_property
-    def errors(self) -> dict[str, float]:
-        case = self.case
-        return {name: norm(value - case.expected[name]) / case.scales[name] for name, value in self.outputs.items()}
+    answer: Answer
+    allowed: float
+    judged: bool
+
+    @property
+    def case(self) -> Case:
+        return self.answer.case
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.answer.fault
 
     @cached_property
     def error(self) -> float:
-        return math.inf if self.fault else math.hypot(*self.errors.values())
-
-    @cached_property
-    def allowed(self) -> float:
-        """An iterative solver's tolerance is relative to a right-hand side that may hold (I − hG)x."""
-        stiffness = self.case.stiffness
-        return self.precision.allowed(self.case.n, stiffness) + 10 * self.rtol * (1 + stiffness / 2)
-
-    @property
-    def judged(self) -> bool:
-        return self.case.stiffness <= self.precision.judged_up_to and self.rtol * self.case.stiffness <= 0.02
+        return math.inf if self.fault else math.hypot(*self.answer.errors.values())
 
     @property
     def right(self) -> bool:
         return self.error <= self.allowed
 
     @property
-    def missing(self) -> bool:
-        return self.fault is not None and self.fault.mistake == "missing"
-
-    @property
     def failed(self) -> bool:
-        return self.missing or (self.judged and (not self.right or bool(self.mutated)))
-
-    @cached_property
-    def linear(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-        """G, c, x and η in float64. For a Cayley transform, x is the identity."""
-        given = {name: np.asarray(value, float) for name, value in self.case.inputs.items()}
-        if "A" in given:
-            (p, q), A = given["A"].shape, given["A"]
-            given["G"] = np.block([[np.zeros((p, p)), A], [-A.T, np.zeros((q, q))]])
-            given["c"], given["x"] = np.concatenate([given["a"], -given["b"]]), np.concatenate([given["u"], given["v"]])
-        n = self.case.n
-        return given["G"], given.get("c", np.zeros(n)), given.get("x", np.eye(n)), float(given["eta"])
-
-    @property
-    def result(self) -> np.ndarray:
-        return np.concatenate(list(self.outputs.values()))
-
-    @property
-    def drift(self) -> float | None:
-        """How much the norm changed, in a case that should keep it."""
-        if {OFFSET, AT_REST, BENT} & set(self.case.traits) or "cotangent" in self.case.inputs:
-            return None
-        if self.fault:
-            return math.inf
-        if "R" in self.outputs:
-            return float(np.nan_to_num(abs(self.result.T @ self.result - np.eye(self.case.n)), nan=math.inf).max())
-        return abs(norm(self.result) / norm(self.linear[2]) - 1)
+        """A file must hold every case, even one that does not count."""
+        if self.fault is MISSING:
+            return True
+        return self.judged and (not self.right or bool(self.answer.mutated))
 
 
-def interpret(case: Case, returned: Any) -> tuple[dict[str, np.ndarray], Fault | None]:
-    """A candidate's return value as arrays of the right shapes, or the reason why it is not."""
-    names, gradients = list(case.expected), "cotangent" in case.inputs
-    try:
-        values = [returned] if len(names) == 1 else list(returned)
-        if len(values) != len(names):
-            return {}, Fault("shape", f"returned {len(values)} values in place of {', '.join(names)}: a wrong shape")
-        arrays = {n: np.asarray(v) for n, v in zip(names, values, strict=True) if v is not None or not gradients}
-        if any(array.dtype.kind in "cOSU" for array in arrays.values()) or not arrays:
-            kinds = ", ".join("complex numbers" if np.iscomplexobj(v) else type(v).__name__ for v in values)
-            return {}, Fault("type", f"returned {kinds} in place of real arrays")
-        arrays = {name: array.astype(float) for name, array in arrays.items()}
-    except Exception as error:
-        return {}, Fault("type", f"returned something that np.asarray cannot read as {', '.join(names)} ({error})")
-    for name, array in arrays.items():
-        if array.shape != case.expected[name].shape:
-            return {}, Fault(
-                "shape", f"returned a wrong shape for {name}: {array.shape}, not {case.expected[name].shape}"
-            )
-        if not np.isfinite(array).all():
-            return {}, Fault("not_finite", "returned NaN or inf")
-    if gradients and "G" in arrays:
-        arrays["G"] = (arrays["G"] - arrays["G"].T) / 2
-    return arrays, None
+def where(hit: Sequence[Outcome], judged: Sequence[Outcome]) -> str:
+    """What some cases have in common, as the end of a sentence."""
+    if len(hit) == len(judged):
+        return "in every case"
+    shared = [trait for trait in hit[0].case.traits if _sets_apart(trait, hit, judged)]
+    level = min(outcome.case.level for outcome in hit)
+    if level > min(outcome.case.level for outcome in judged):
+        shared.append(f"eta*norm(G) from {level:g}")
+    n = min(outcome.case.n for outcome in hit)
+    if n > max(2, min(outcome.case.n for outcome in judged)):
+        shared.append(f"sizes from {n}")
+    count = f"in {len(hit)} of {len(judged)} cases"
+    return f"{count}, all with {' and '.join(shared)}" if shared else count
+
+
+def _sets_apart(trait: str, hit: Sequence[Outcome], judged: Sequence[Outcome]) -> bool:
+    in_every_hit = all(trait in outcome.case.traits for outcome in hit)
+    return in_every_hit and not all(trait in outcome.case.traits for outcome in judged)

@@ -1,23 +1,16 @@
-import json
+"""The kit on linear steps: right ones pass, and each planted mistake is named."""
 
 import candidates
 import numpy as np
 import pytest
-from candidates import RIGHT, eye, textbook, transform, two_player, with_16_bit_storage
-from helpers import J
+from candidates import RIGHT, in_precision, textbook, transform, two_player
 
 import refimpl
 from refimpl import testing
 from refimpl._core.arrays import to_host
-from refimpl.testing.corpus import corpus
-from refimpl.testing.nonlinear import field, jacobian
 from refimpl.testing.precision import PRECISIONS
 
 SEEDS = (0, 1, 2)
-
-
-def in_precision(step, dtype):
-    return with_16_bit_storage(step, PRECISIONS[dtype]) if dtype.endswith("16") else step
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS)
@@ -90,9 +83,37 @@ def test_an_iterative_solver_declares_its_tolerance_and_range():
     assert testing.check_step(candidates.fixed_point(500, 1e-8), rtol=1e-8, eta_range=(0, 1.5)).passed
     assert not testing.check_step(candidates.fixed_point(500, 1e-8), rtol=1e-8).passed
     assert not testing.check_step(candidates.krylov(1e-4), rtol=1e-8).passed
-    for scope in ({"eta_range": (1e14, 1e15)}, {"rtol": 0.5}, {"dtype": int}):
-        with pytest.raises(ValueError, match=next(iter(scope))):
-            testing.check_step(textbook, **scope)
+
+
+@pytest.mark.parametrize(("dtype", "atol"), [("float64", 1e-8), ("float32", 1e-6)])
+def test_an_absolute_tolerance_is_named_and_can_be_declared(dtype, atol):
+    for step in (candidates.broyden(atol), candidates.gmres_to(atol)):
+        report = testing.check_step(step, dtype=dtype, sizes=(1, 8), eta_range=(0, 10))
+        assert report.mistakes == ("absolute_tolerance",)
+        suggested = float(report.diagnosis.rpartition("atol=")[2].rstrip("."))
+        assert atol / 11 < suggested < atol * 11
+        testing.assert_step(step, dtype=dtype, sizes=(1, 8), atol=atol)
+    assert not testing.check_step(candidates.gmres_to(1e3 * atol), dtype=dtype, sizes=(1, 8), atol=atol).passed
+
+
+def test_a_declared_rtol_does_not_turn_an_absolute_tolerance_into_explicit_euler():
+    report = testing.check_step(candidates.broyden(1e-8), rtol=3e-3, sizes=(1, 8), eta_range=(0, 10))
+    assert report.mistakes == ("absolute_tolerance",)
+
+
+@pytest.mark.parametrize("atol", [1e-10, 1e-3])
+def test_a_wrong_formula_is_named_through_an_absolute_tolerance(atol):
+    implicit_euler = two_player(candidates.gmres_to(atol, weight=1))
+    assert testing.check_bilinear_step(implicit_euler).mistakes == ("implicit_euler",)
+    solver = candidates.gmres_to(atol)
+    assert testing.check_step(lambda G, c, x, eta: solver(G, 0 * c, x, eta), sizes=(1, 8)).mistakes == ("c_dropped",)
+
+
+@pytest.mark.parametrize("built_in", [1, 0.37, -2])
+def test_a_map_that_ignores_eta_is_named(built_in):
+    report = testing.check_cayley(lambda G, eta: candidates.cayley(G, built_in))
+    assert report.mistakes == ("step_size",)
+    assert f"eta is ignored: it takes the step for eta = {built_in:g}," in report.diagnosis
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -105,26 +126,6 @@ def test_the_library_passes_its_own_checks(backend, dtype):
 
     for report in (testing.assert_step(step, dtype=dtype), testing.assert_cayley(cayley, dtype=dtype)):
         assert report.norm_preserved_up_to == report.rows[-1].stiffness >= 1e8
-
-
-def test_the_report():
-    assert 100 <= testing.check_step(textbook).norm_preserved_up_to <= 1e6
-    with pytest.raises(AssertionError, match="Reversed sign") as raised:
-        testing.assert_cayley(transform(candidates.WRONG["transposed"][0]), sizes=(1, 4))
-    report, scope = raised.value.report, {"candidate": refimpl.cayley}
-    exec(report.smallest_failure, scope)
-    assert scope["G"].tolist() == J.tolist()
-    np.testing.assert_allclose(scope["result"], scope["expected"], atol=1e-15)
-    assert json.loads(testing.check_step(candidates.raises).to_json())["rows"][0]["error"] is None
-    assert len(str(report).splitlines()) < 35
-
-
-def test_the_corpus_is_the_same_on_every_machine():
-    assert [case.id for case in corpus("step", PRECISIONS["float64"], 0)][100::60] == [
-        "100-89f2bbf1",
-        "160-a875ca7d",
-        "220-22653e66",
-    ]
 
 
 def caching(is_same):
@@ -176,52 +177,3 @@ def test_trajectories_show_stale_state(seed):
     scope = {"candidate": keeps_its_own_state}
     exec(report.smallest_failure, scope)
     np.testing.assert_allclose(scope["result"], scope["expected"], atol=1e-15)
-
-
-def midpoint(**options):
-    def step(G, c, B, x, eta):
-        optimizer = refimpl.Midpoint(eta, control=False, rtol=1e-14 if x.dtype == float else 1e-6, **options)
-        return optimizer.step(x, lambda x: field(G, c, B, x), lambda x, v: jacobian(G, B, x) @ v)
-
-    return step
-
-
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_nonlinear_steps(dtype):
-    def with_jacobian(model):
-        return lambda G, c, B, x, eta: x - eta * np.linalg.solve(eye(G) + eta / 2 * model(G, B, x), field(G, c, B, x))
-
-    for step in (midpoint(), with_jacobian(jacobian)):
-        testing.assert_linearly_implicit_step(step, dtype=dtype)
-    testing.assert_nonlinear_step(midpoint(newton=True), dtype=dtype)
-    assert testing.check_nonlinear_step(midpoint(), dtype=dtype).mistakes == ("other_step",)
-    for step, found in [
-        (midpoint(newton=True), "other_step"),
-        (with_jacobian(lambda G, B, x: G), "partial_jacobian"),
-        (with_jacobian(lambda G, B, x: 2 * jacobian(G, B, x)), "implicit_euler"),
-    ]:
-        assert testing.check_linearly_implicit_step(step, dtype=dtype).mistakes == (found,)
-
-
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_gradients(dtype):
-    anp = pytest.importorskip("autograd.numpy", reason="autograd gives the candidate its gradients")
-    from autograd import grad
-
-    def of_step(G, c, x, eta, w):
-        return grad(
-            lambda G, c, x, eta: w @ anp.linalg.solve(eye(G) + eta / 2 * G, x - eta / 2 * G @ x - eta * c), (0, 1, 2, 3)
-        )(G, c, x, eta)
-
-    def of_cayley(G, eta, W):
-        return grad(lambda G, eta: anp.sum(W * (2 * anp.linalg.inv(eye(G) + eta / 2 * G) - eye(G))), (0, 1))(G, eta)
-
-    testing.assert_step_gradients(of_step, dtype=dtype)
-    testing.assert_step_gradients(lambda *case: (None, None, of_step(*case)[2], None), dtype=dtype)
-    testing.assert_cayley_gradients(of_cayley, dtype=dtype)
-    report = testing.check_cayley_gradients(lambda *case: (of_cayley(*case)[0].T, of_cayley(*case)[1]), dtype=dtype)
-    assert report.diagnosis == "The gradient in G is wrong: it is of reversed sign."
-    assert testing.check_step_gradients(lambda *case: (*of_step(*case)[:3], 0.0), dtype=dtype).mistakes == (
-        "gradient_eta",
-    )
-    assert not testing.check_step_gradients(lambda *case: (None,) * 4, dtype=dtype).passed
