@@ -47,6 +47,7 @@ WRONG = {
     "refimpl.step(game, [1, 0], 0.5, solver='minress')": "arg-type",
     "refimpl.Stepper(game, 0.5, solver='minress')": "arg-type",
     "refimpl.step(G, [1, 0], 0.5)": "arg-type",
+    "check_step(port, eta_rnage=(0, 1))": "call-arg",
     "refimpl.cayley(G, 0.5).no_such_attribute": "attr-defined",
 }
 
