@@ -16,7 +16,7 @@ import numpy as np
 
 from numerics.numba_backend import batched, gradients, krylov, solves
 from numerics.numba_backend.fusion import fused
-from numerics.numba_backend.runtime import in_parallel, thread_count
+from numerics.numba_backend.runtime import THREADS, in_parallel, thread_count
 from numerics.numba_backend.sparse import sparse_multiplier
 from refimpl._core.arrays import Array, is_sparse
 from refimpl.backend import Backend, Multiplier, Scalar
@@ -27,20 +27,23 @@ class NumbaBackend(Backend):
 
     name = "numba"
 
+    threads = THREADS
+    """The most that a batch of small games may use."""
+
     def small_cayley(self, G: Array, h: Array) -> tuple[Array, Array] | None:
         if G.shape[1] > batched.LARGEST_SMALL_GAME:
             return None
-        return batched.small_cayley(G, h)
+        return batched.small_cayley(G, h, self.threads)
 
     def small_cayley_vjp(self, R: Array, h: Array, cotangent: Array) -> Array | None:
         if R.shape[1] > batched.LARGEST_SMALL_GAME:
             return None
-        return gradients.small_cayley_vjp(R, h, cotangent)
+        return gradients.small_cayley_vjp(R, h, cotangent, self.threads)
 
     def small_solve(self, G: Array, h: Array, r: Array) -> tuple[Array, Array] | None:
         if G.shape[1] > batched.LARGEST_SMALL_GAME:
             return None
-        return solves.small_solve(G, h, r)
+        return solves.small_solve(G, h, r, self.threads)
 
     def multiplier(self, matrix: Any) -> Multiplier:
         if is_sparse(matrix):

@@ -29,7 +29,7 @@ SQUARED_DEFECT = 5  # ‖RRᵀ − I‖_F², over the lower triangle
 NOTES = 6
 
 
-def small_cayley(G: Array, h: Array) -> tuple[Array, Array]:
+def small_cayley(G: Array, h: Array, threads: int) -> tuple[Array, Array]:
     """The transforms of a stack (k, n, n), and the indices of the matrices that were left undone."""
     count, n, _ = G.shape
     eps = EPS[G.dtype]
@@ -38,8 +38,8 @@ def small_cayley(G: Array, h: Array) -> tuple[Array, Array]:
     arguments = (flat(G), h.copy(), n, SKEW_TOLERANCE * eps, limits.UNPIVOTED[G.dtype], eps, R.reshape(-1), done)
     # In about nanoseconds: each entry is copied in and out, and then updated n times.
     work = count * n * n * (8 + n) // 32
-    in_parallel(_transform, [(*arguments, start, end) for start, end in split(count, work, multiple=MOST_LANES)])
-    return R, np.flatnonzero(~done)
+    in_parallel(_transform, [(*arguments, *share) for share in split(count, work, MOST_LANES, threads)])
+    return R, (~done).nonzero()[0]
 
 
 def flat(stack: Array) -> Array:
@@ -126,10 +126,10 @@ def interleave(G: Array, start: int, tile: Array, size: int, count: int, lanes: 
             entry = min(block, size - lanes)
             transpose(G, start + entry, size, tile, entry * lanes, lanes)
     else:
-        for lane in range(lanes):
-            # Idle lanes repeat the last matrix.
-            matrix = min(lane, count - 1)
-            for entry in range(size):
+        for entry in range(size):
+            for lane in range(lanes):
+                # Idle lanes repeat the last matrix.
+                matrix = min(lane, count - 1)
                 tile[np.uintp(entry * lanes + lane)] = G[np.uintp(start + matrix * size + entry)]
 
 
@@ -141,8 +141,8 @@ def separate(tile: Array, R: Array, start: int, size: int, count: int, lanes: in
             entry = min(block, size - lanes)
             transpose(tile, entry * lanes, lanes, R, start + entry, size)
     else:
-        for lane in range(count):
-            for entry in range(size):
+        for entry in range(size):
+            for lane in range(count):
                 R[np.uintp(start + lane * size + entry)] = tile[np.uintp(entry * lanes + lane)]
 
 

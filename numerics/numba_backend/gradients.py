@@ -3,8 +3,8 @@
 It is the skew part of −2h·KᵀWKᵀ with K = (R + I)/2, as in ``refimpl/linear/rules.py``. With L = R + I and
 Q = L(WᵀL), that is (h/4)(Q − Qᵀ). Written so, the right factor of both products is read by rows.
 
-Here a vector holds neighbouring entries of one row, and not one entry of many matrices as in ``batched.py``. One
-matrix is worked on at a time, so that its products stay in the first-level cache.
+Tiny matrices are worked on in tiles, one in each lane, as in ``batched.py``. Larger ones go one at a time, with
+neighbouring entries of a row in each vector, so that their products stay in the first-level cache.
 """
 
 import numpy as np
@@ -14,20 +14,63 @@ from numerics.numba_backend.lanes import BYTES, load, splat, store
 from numerics.numba_backend.runtime import in_parallel, kernel, split
 from refimpl._core.arrays import Array
 
+LARGEST_TILED = 8
+"""Up to this size, a row would fill at most half of a float32 vector."""
 
-def small_cayley_vjp(R: Array, h: Array, W: Array) -> Array:
-    """The gradients for stacks (k, n, n), with one half step for each matrix."""
+
+def small_cayley_vjp(R: Array, h: Array, W: Array, threads: int) -> Array:
+    """The gradients for stacks (k, n, n), with one half step for each matrix or one for all."""
     count, n, _ = R.shape
     gradient = np.empty(R.shape, R.dtype)
     arguments = (batched.flat(R), h.copy(), batched.flat(W), n, gradient.reshape(-1))
     # In about nanoseconds: each entry is copied, and takes part in 2n multiplications.
     work = count * n * n * (24 + n) // 24
-    in_parallel(_gradients, [(*arguments, *share) for share in split(count, work)])
+    compute = _by_tiles if n <= LARGEST_TILED else _by_rows
+    in_parallel(compute, [(*arguments, *share) for share in split(count, work, batched.MOST_LANES, threads)])
     return gradient
 
 
 @kernel()
-def _gradients(R: Array, h: Array, W: Array, n: int, gradient: Array, start: int, end: int) -> None:
+def _by_tiles(R: Array, h: Array, W: Array, n: int, gradient: Array, start: int, end: int) -> None:
+    """Matrices ``start`` to ``end`` of the flat stacks."""
+    lanes = BYTES // gradient.itemsize
+    size = n * n
+    L = batched.aligned_vectors(size, gradient)
+    tile = batched.aligned_vectors(size, gradient)  # It holds W, then Q, and then the gradient.
+    Wt_L = batched.aligned_vectors(size, gradient)
+    scale = batched.aligned_vectors(1, gradient)
+
+    for first in range(start, end, lanes):
+        count = min(lanes, end - first)
+        batched.interleave(R, first * size, L, size, count, lanes)
+        batched.interleave(W, first * size, tile, size, count, lanes)
+        for lane in range(count):
+            scale[lane] = h[first + lane if len(h) > 1 else 0] / 4
+        for i in range(n):
+            store(L, i * n + i, load(L, i * n + i) + splat(L, 1))
+        _multiply_tiles(tile, 1, n, L, Wt_L, n)
+        _multiply_tiles(L, n, 1, Wt_L, tile, n)
+        for i in range(n):
+            for j in range(i + 1):
+                entry = load(scale, 0) * (load(tile, i * n + j) - load(tile, j * n + i))
+                store(tile, j * n + i, splat(tile, -1) * entry)
+                store(tile, i * n + j, entry)
+        batched.separate(tile, gradient, first * size, size, count, lanes)
+
+
+@kernel()
+def _multiply_tiles(A: Array, down: int, across: int, B: Array, C: Array, n: int) -> None:
+    """C = AB in each lane, where entry (i, k) of A is its vector ``i*down + k*across``."""
+    for i in range(n):
+        for j in range(n):
+            total = splat(C, 0)
+            for k in range(n):
+                total = total + load(A, i * down + k * across) * load(B, k * n + j)
+            store(C, i * n + j, total)
+
+
+@kernel()
+def _by_rows(R: Array, h: Array, W: Array, n: int, gradient: Array, start: int, end: int) -> None:
     """Matrices ``start`` to ``end`` of the flat stacks."""
     lanes = BYTES // gradient.itemsize
     # The rows of the three matrices below are padded with zeros, to a whole number of vectors.
@@ -45,7 +88,7 @@ def _gradients(R: Array, h: Array, W: Array, n: int, gradient: Array, start: int
             L[np.uintp(i * width + i)] += 1
         _multiply(W, first, 1, n, L, Wt_L, n, vectors)
         _multiply(L, 0, width, 1, Wt_L, Q, n, vectors)
-        scale = gradient.dtype.type(h[matrix] / 4)
+        scale = gradient.dtype.type(h[matrix if len(h) > 1 else 0] / 4)
         for i in range(n):
             for j in range(n):
                 difference = Q[np.uintp(i * width + j)] - Q[np.uintp(j * width + i)]

@@ -50,6 +50,8 @@ def thread_count(work: int, most: int = THREADS) -> int:
 def split(length: int, work: int, multiple: int = 1, most: int = THREADS) -> list[tuple[int, int]]:
     """One range for each thread. They cover ``length``, and each starts at a multiple of ``multiple``."""
     threads = thread_count(work, most)
+    if threads == 1:
+        return [(0, length)]
     even_starts = [length * thread // threads for thread in range(threads)]
     starts = [start - start % multiple for start in even_starts]
     return list(pairwise([*starts, length]))

@@ -10,7 +10,7 @@ from refimpl._core.inputs import SKEW_TOLERANCE
 from refimpl.backend import limits
 
 
-def small_solve(G: Array, h: Array, r: Array) -> tuple[Array, Array]:
+def small_solve(G: Array, h: Array, r: Array, threads: int) -> tuple[Array, Array]:
     """The rows m, and for each game whether it is done."""
     count, n, _ = G.shape
     m = np.empty(r.shape, r.dtype)
@@ -20,7 +20,7 @@ def small_solve(G: Array, h: Array, r: Array) -> tuple[Array, Array]:
     arguments = (*given, skew_tolerance, limits.UNPIVOTED[G.dtype], m.reshape(-1), done)
     # In about nanoseconds: each entry is copied in, and then updated n/3 times.
     work = count * n * n * (16 + n) // 96
-    in_parallel(_solve, [(*arguments, *share) for share in split(count, work, multiple=batched.MOST_LANES)])
+    in_parallel(_solve, [(*arguments, *share) for share in split(count, work, batched.MOST_LANES, threads)])
     return m, done
 
 

@@ -122,8 +122,8 @@ def next_states(
     grouping = _Grouping(games_shape, shape)
     games = Games(
         form,
-        matrices=xp.broadcast_to(matrix, games_shape + matrix.shape[-2:]).reshape(-1, *matrix.shape[-2:]),
-        h=np.broadcast_to(h, games_shape).reshape(-1),
+        matrices=_broadcast(matrix, games_shape + matrix.shape[-2:]).reshape(-1, *matrix.shape[-2:]),
+        h=np.full(games_shape, h).reshape(-1),
         c=None if c is None else grouping.by_game(c.astype(dtype, copy=False)),
         x=grouping.by_game(x.astype(dtype, copy=False)),
     )
@@ -133,6 +133,11 @@ def next_states(
         form.checked(matrix)  # This names the bad entry by its index in what the caller gave.
         raise
     return grouping.as_given(x_next), grouping.as_given(m)
+
+
+def _broadcast(array: Array, shape: Shape) -> Array:
+    # The call has a cost even when it changes nothing, and that counts in a small batch.
+    return array if array.shape == shape else namespace(array).broadcast_to(array, shape)
 
 
 class _Grouping:
@@ -147,8 +152,7 @@ class _Grouping:
         self.games = math.prod(games_shape)
 
     def by_game(self, states: Array) -> Array:
-        broadcast = namespace(states).broadcast_to(states, self.shape)
-        return broadcast.transpose(self.order).reshape(self.games, -1, self.shape[-1])
+        return _broadcast(states, self.shape).transpose(self.order).reshape(self.games, -1, self.shape[-1])
 
     def as_given(self, grouped: Array) -> Array:
         unflattened = grouped.reshape([self.shape[axis] for axis in self.order])

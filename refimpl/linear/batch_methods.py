@@ -14,7 +14,7 @@ from refimpl._core.arrays import EPS, FLOAT64, Array, namespace, to_host
 from refimpl.backend import Backend
 from refimpl.linear.cayley import blocks_of, cayley
 from refimpl.linear.cayley_methods import MILD
-from refimpl.linear.forms import GENERAL, Form, transposed
+from refimpl.linear.forms import GENERAL, Form
 from refimpl.linear.step import step
 
 LARGEST_ASSEMBLED_GAME = 256
@@ -105,7 +105,7 @@ def _by_factoring(games: Games, backend: Backend) -> tuple[Array, Array, Array]:
     hG[~factorable] = 0
 
     r = games.right_side(FLOAT64)
-    m = transposed(xp.linalg.solve(xp.eye(G.shape[-1]) + hG, transposed(r)))
+    m = xp.linalg.solve(xp.eye(G.shape[-1]) + hG, r.mT).mT
     x_next = m + (m - x)
     good = stiffness <= MILD[FLOAT64] * EPS[x.dtype] / EPS[FLOAT64]
     if not good.all():
@@ -114,7 +114,7 @@ def _by_factoring(games: Games, backend: Backend) -> tuple[Array, Array, Array]:
     drifting = factorable & ~good
     if games.c is None and drifting.any():
         R = cayley(G[drifting].astype(FLOAT64), 2 * games.h[to_host(drifting)], backend=backend)
-        x_next[drifting] = r[drifting] @ transposed(R)
+        x_next[drifting] = r[drifting] @ R.mT
         m[drifting] = r[drifting] / 2 + x_next[drifting] / 2
         good |= drifting
     return x_next, m, good

@@ -13,10 +13,6 @@ from refimpl.games.game import Game
 from refimpl.games.players import split_offset
 
 
-def transposed(matrices: Array) -> Array:
-    return matrices.swapaxes(-1, -2)
-
-
 def _times(rows: Array, matrices: Array) -> Array:
     """Each row times its matrix."""
     return (rows[..., None, :] @ matrices)[..., 0, :]
@@ -25,7 +21,7 @@ def _times(rows: Array, matrices: Array) -> Array:
 def _outer_products(left: Array, right: Array, matrices: Array) -> Array:
     """left·rightᵀ for each pair of rows. For a single matrix they are summed, which is then one matrix product."""
     if matrices.ndim == 2:
-        return transposed(left.reshape(-1, left.shape[-1])) @ right.reshape(-1, right.shape[-1])
+        return left.reshape(-1, left.shape[-1]).mT @ right.reshape(-1, right.shape[-1])
     return left[..., :, None] * right[..., None, :]
 
 
@@ -70,11 +66,11 @@ class General(Form):
         return shape[-1]
 
     def apply(self, matrix: Array, rows: Array, xp: ModuleType) -> Array:
-        return (_times(rows, transposed(matrix)) - _times(rows, matrix)) / 2
+        return (_times(rows, matrix.mT) - _times(rows, matrix)) / 2
 
     def gradient(self, matrix: Array, left: Array, right: Array, xp: ModuleType) -> Array:
         half = _outer_products(left / 2, right, matrix)
-        return half - transposed(half)
+        return half - half.mT
 
     def assembled(self, matrix: Array) -> Array:
         return matrix
@@ -100,7 +96,7 @@ class TwoPlayers(Form):
         p = matrix.shape[-2]
         u = rows[..., :p]
         v = rows[..., p:]
-        return xp.concatenate([_times(v, transposed(matrix)), -_times(u, matrix)], axis=-1)
+        return xp.concatenate([_times(v, matrix.mT), -_times(u, matrix)], axis=-1)
 
     def gradient(self, matrix: Array, left: Array, right: Array, xp: ModuleType) -> Array:
         p = matrix.shape[-2]
@@ -112,7 +108,7 @@ class TwoPlayers(Form):
         *batch, p, q = matrix.shape
         G = namespace(matrix).zeros((*batch, p + q, p + q), matrix.dtype)
         G[..., :p, p:] = matrix
-        G[..., p:, :p] = -transposed(matrix)
+        G[..., p:, :p] = -matrix.mT
         return G
 
     def checked(self, matrix: Array) -> Array:

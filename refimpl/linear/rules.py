@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from types import ModuleType
 
 from refimpl._core.arrays import Array
-from refimpl.linear.forms import Form, transposed
+from refimpl.linear.forms import Form
 
 
 def summed_to(array: Array, shape: tuple[int, ...]) -> Array:
@@ -27,7 +27,7 @@ def summed_to(array: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _skew(matrices: Array) -> Array:
-    return (matrices - transposed(matrices)) / 2
+    return (matrices - matrices.mT) / 2
 
 
 def _is_stiff(matrices: Array, eta: Array, xp: ModuleType) -> Array:
@@ -65,12 +65,12 @@ class CayleyRules:
 
     def vjp_in_G(self, cotangent: Array) -> Array:
         """The skew part of −2h·Kᵀ·cotangent·Kᵀ."""
-        Kt = transposed(self.K)
+        Kt = self.K.mT
         half = -self.h * (Kt @ cotangent @ Kt)
-        return summed_to(half - transposed(half), self.G.shape)
+        return summed_to(half - half.mT, self.G.shape)
 
     def vjp_in_eta(self, cotangent: Array) -> Array:
-        pulled_back = transposed(self.K) @ cotangent
+        pulled_back = self.K.mT @ cotangent
         return summed_to(-(pulled_back * self._G_times_K()).sum(axis=(-2, -1)), self.eta.shape)
 
 
@@ -85,8 +85,8 @@ class StepRules:
     eta: Array
     m: Array
     xp: ModuleType
-    solve: Callable[[Array, Array, Array], Array]
-    """``solve(matrix, rows, eta)`` is K times each row, which is the midpoint of a step with c = 0."""
+    solve: Callable[[Array, Array], Array]
+    """``solve(matrix, rows)`` is K times each row, which is the midpoint of a step with c = 0."""
 
     @property
     def h(self) -> Array:
@@ -112,15 +112,16 @@ class StepRules:
             right_side = right_side - self.h * dc
         if deta is not None:
             right_side = right_side - deta[..., None] / 2 * self._field()
-        dm = self.solve(self.matrix, right_side, self.eta)
+        dm = self.solve(self.matrix, right_side)
         dx_next = 2 * dm if dx is None else 2 * dm - dx
         return dx_next, dm
 
-    def vjp(self, on_x_next: Array, on_m: Array, wanted: tuple[bool, ...]) -> tuple[Array | None, ...]:
+    def vjp(self, on_x_next: Array, on_m: Array | None, wanted: tuple[bool, ...]) -> tuple[Array | None, ...]:
         """The gradients in the matrix, c, x and η, from cotangents on x⁺ and m. Those not ``wanted`` are None."""
         matrix_wanted, c_wanted, x_wanted, eta_wanted = wanted
         # The sum of both inner products is ⟨w, dx − h(dG m + dc) − dh F⟩ − ⟨on_x_next, dx⟩. Kᵀ is the K of −G.
-        w = self.solve(-self.matrix, 2 * on_x_next + on_m, self.eta)
+        pulled_back = 2 * on_x_next if on_m is None else 2 * on_x_next + on_m
+        w = self.solve(-self.matrix, pulled_back)
         on_field = -self.h * w
 
         in_matrix = in_c = in_x = in_eta = None
