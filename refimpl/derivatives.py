@@ -5,8 +5,8 @@ With K = (I + hG)⁻¹, the midpoint is m = K(x − hc), the step is x⁺ = 2m �
     dm = K(dx − h(dG m + dc) − dh F(m)),        dR = −2K(h dG + dh G)K.
 
 A JVP (Jacobian-vector product) is the change of the result along given *tangents* of the inputs. A VJP is the
-gradient of ⟨cotangent, result⟩ in each input. G moves within the skew matrices. So only the skew part of a
-``dG`` counts, and a gradient in G is skew.
+gradient of ⟨cotangent, result⟩ in each input. A skew G moves within the skew matrices, so only the skew part of a
+``dG`` counts, and a gradient in G is skew. Likewise P and Q stay symmetric. The J of a monotone game moves freely.
 """
 
 from typing import Any, NamedTuple, Unpack
@@ -15,10 +15,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from refimpl._core import inputs
-from refimpl._core.arrays import FLOAT64, Array, is_sparse
+from refimpl._core.arrays import FLOAT64, Array, namespace
 from refimpl.backend import Backend, resolve
+from refimpl.games import structure
 from refimpl.games.game import Game, MatrixLike, require_game
-from refimpl.games.operator import Operator, TwoPlayerOperator
+from refimpl.games.matrix import Matrix
+from refimpl.games.monotone import QuadraticOperator
+from refimpl.games.operator import Operator
 from refimpl.linear.cayley import cayley
 from refimpl.linear.rules import CayleyRules
 from refimpl.linear.step import StepOptions, step
@@ -34,6 +37,17 @@ class StepGradient(NamedTuple):
     c: Array
     x: Array
     eta: float
+
+
+class QuadraticStepGradient(NamedTuple):
+    """The same for a quadratic game, with the gradients in ``P`` and ``Q`` in the form in which each was given."""
+
+    matrix: Any
+    c: Array
+    x: Array
+    eta: float
+    P: Any
+    Q: Any
 
 
 class CayleyGradient(NamedTuple):
@@ -63,8 +77,8 @@ class _Linearisation:
             self.F = self.backend.asarray(game.field(self.m))
 
     def times_K(self, rows: Array, transposed: bool = False) -> Array:
-        """Kv is the midpoint of a step from v with c = 0, and Kᵀ is the K of −G."""
-        game = self.game.homogeneous(-1 if transposed else 1)
+        """Kv is the midpoint of a step from v with c = 0, and Kᵀ is the K of Gᵀ."""
+        game = self.game.homogeneous(transposed)
         return step(game, rows.astype(self.m.dtype, copy=False), self.eta, **self.options).midpoint
 
 
@@ -77,6 +91,8 @@ def step_jvp(
     dc: ArrayLike | None = None,
     dx: ArrayLike | None = None,
     deta: float = 0.0,
+    dP: MatrixLike | None = None,
+    dQ: MatrixLike | None = None,
     **options: Unpack[StepOptions],
 ) -> Array:
     """The change of ``step(game, x, eta).x`` along the tangents given.
@@ -87,6 +103,8 @@ def step_jvp(
         As for :func:`refimpl.step`.
     dmatrix, dc, dx, deta : optional
         The tangents, in the shapes of the game's matrix (G, or A for two players), of c, of x and of η.
+    dP, dQ : number, diagonal or matrix, optional
+        For two players, the tangents of the regularisers.
 
     Returns
     -------
@@ -107,28 +125,51 @@ def step_jvp(
     right_side = x_tangent - float(dh) * at.F
     if dc is not None:
         right_side = right_side - at.h * at.backend.asarray(inputs.vector(dc, game.n, "dc"))
-    if dmatrix is not None:
-        right_side = right_side - at.h * _tangent_game(game, dmatrix, at.backend).field(at.m)
+    if dmatrix is not None or dP is not None or dQ is not None:
+        dG_m = _tangent_product(game.operator(at.backend), dmatrix, dP, dQ, at.m.reshape(-1, game.n))
+        right_side = right_side - at.h * dG_m.reshape(at.m.shape)
     dm = at.times_K(right_side)
     return (2 * dm - x_tangent).astype(at.m.dtype)
 
 
-def _tangent_game(game: Game, dmatrix: Any, backend: Backend) -> Game:
-    """The game whose G is dG."""
-    if is_sparse(dmatrix):
-        inputs.finite_array(dmatrix.tocsr().data, "dmatrix")
-    else:
-        dmatrix = inputs.finite_array(dmatrix, "dmatrix")
-    shape = game.players or (game.n, game.n)
-    if dmatrix.shape != shape:
-        raise ValueError(f"dmatrix has shape {dmatrix.shape}, but the game's matrix has {shape}.")
-    dmatrix = backend.asarray(dmatrix)
-    return Game.bilinear(dmatrix) if game.players else Game((dmatrix - dmatrix.T) / 2)
+def _tangent_product(operator: Operator, dmatrix: Any, dP: Any, dQ: Any, rows: Array) -> Array:
+    """dG times each row."""
+    backend = operator.backend
+    rows = rows.astype(FLOAT64, copy=False)
+    product = backend.xp.zeros_like(rows)
+
+    def times(matrix: Matrix, part: Array) -> Array:
+        out = backend.xp.empty((len(part), matrix.shape[0]))
+        matrix.multiplier(backend)(backend.xp.ascontiguousarray(part), out, 1.0)
+        return out
+
+    u = slice(operator.p)
+    v = slice(operator.p, None)
+    if dmatrix is not None:
+        tangent = structure.checked_matrix(dmatrix, "dmatrix")[0].on(backend).astype(FLOAT64)
+        if tangent.shape != operator.matrix.shape:
+            raise ValueError(f"dmatrix has shape {tangent.shape}, but the game's matrix has {operator.matrix.shape}.")
+        if not operator.stores_G:
+            product[:, u] = times(tangent, rows[:, v])
+            product[:, v] = -times(tangent.transposed(), rows[:, u])
+        elif operator.is_skew:
+            product = (times(tangent, rows) - times(tangent.transposed(), rows)) / 2
+        else:
+            product = times(tangent, rows)
+
+    for name, given, player, size in (("dP", dP, u, operator.p), ("dQ", dQ, v, operator.q)):
+        if given is None:
+            continue
+        if operator.stores_G:
+            raise ValueError(f"{name} needs a game of two players. Here, pass the whole tangent as dmatrix.")
+        tangent = structure.checked_regulariser(given, name, size, FLOAT64)[0].on(backend).astype(FLOAT64)
+        product[:, player] += times(tangent, rows[:, player])
+    return product
 
 
 def step_vjp(
     game: Game, x: ArrayLike, eta: float, cotangent: ArrayLike, **options: Unpack[StepOptions]
-) -> StepGradient:
+) -> StepGradient | QuadraticStepGradient:
     """The gradients of ⟨cotangent, ``step(game, x, eta).x``⟩.
 
     Parameters
@@ -142,6 +183,7 @@ def step_vjp(
     -------
     StepGradient
         ``matrix``, ``c``, ``x`` and ``eta``. Those that the states of a stack share are summed over it.
+        For a quadratic game it is a ``QuadraticStepGradient``, which has ``P`` and ``Q`` too.
 
     Examples
     --------
@@ -153,27 +195,43 @@ def step_vjp(
     # ⟨cotangent, dx⁺⟩ = ⟨w, dx − h(dG m + dc) − dh F⟩ − ⟨cotangent, dx⟩, with w = 2Kᵀ·cotangent.
     w = at.times_K(cotangent, transposed=True)
     w *= 2
-    rows = w.reshape(-1, game.n)
-    return StepGradient(
-        matrix=_matrix_gradient(game.operator(at.backend), -at.h * rows, at.m.reshape(-1, game.n)),
-        c=-at.h * rows.sum(axis=0),
+    operator = game.operator(at.backend)
+    left = -at.h * w.reshape(-1, game.n)
+    right = at.m.reshape(-1, game.n)
+    gradient = StepGradient(
+        matrix=_matrix_gradient(operator, left, right),
+        c=left.sum(axis=0),
         x=w - cotangent,
         eta=float((w * at.F).sum()) / -2,
     )
+    if not isinstance(operator, QuadraticOperator):
+        return gradient
+    in_P = _paired_gradient(operator.P, left, right, operator.u, operator.u, (0.5, 0.5))
+    in_Q = _paired_gradient(operator.Q, left, right, operator.v, operator.v, (0.5, 0.5))
+    return QuadraticStepGradient(*gradient, in_P, in_Q)
 
 
 def _matrix_gradient(operator: Operator, left: Array, right: Array) -> Any:
-    """The gradient of Σₖ left[k]·G right[k] in the stored matrix."""
-    # Each stored entry stands in G twice: as itself, and negated in the mirror image.
-    if isinstance(operator, TwoPlayerOperator):
-        rows, columns, share = operator.u, operator.v, 1.0
-    else:
-        rows, columns, share = slice(None), slice(None), 0.5  # Both are stored, and share the gradient.
-    concatenate = operator.xp.concatenate
+    """The gradient of Σₖ left[k]·G right[k] in the game's ``matrix``."""
+    if not operator.stores_G:
+        return _paired_gradient(operator.matrix, left, right, slice(operator.p), slice(operator.p, None), (1.0, -1.0))
+    if operator.is_skew:
+        return _paired_gradient(operator.matrix, left, right, slice(None), slice(None), (0.5, -0.5))
+    return operator.matrix.outer_products(left, right)
+
+
+def _paired_gradient(
+    matrix: Matrix, left: Array, right: Array, rows: slice, columns: slice, weights: tuple[float, float]
+) -> Any:
+    """The same for a block whose entries stand in G twice: as themselves, and in the mirror image.
+
+    The two places count with the two ``weights``. Those are halves where the mirror image is stored too.
+    """
+    concatenate = namespace(left).concatenate
     row_factors = concatenate([left[:, rows], right[:, rows]])
-    row_factors[: len(left)] *= share
-    row_factors[len(left) :] *= -share
-    return operator.matrix.outer_products(row_factors, concatenate([right[:, columns], left[:, columns]]))
+    row_factors[: len(left)] *= weights[0]
+    row_factors[len(left) :] *= weights[1]
+    return matrix.outer_products(row_factors, concatenate([right[:, columns], left[:, columns]]))
 
 
 def _shaped_like(model: Array, value: ArrayLike, name: str, backend: Backend) -> Array:

@@ -10,7 +10,7 @@ from refimpl._core.arrays import norm, to_host
 J = np.array([[0.0, 1], [-1, 0]])
 G3 = np.array([[0.0, 1, 2], [-1, 0, 3], [-2, -3, 0]])
 FORMS = ("dense", "sparse", "operator")
-ITERATIVE = ("chebyshev", "gmres", "minres")
+ITERATIVE = ("chebyshev", "gmres", "lsqr", "minres")
 
 
 def eps(array):
@@ -75,3 +75,9 @@ def exact_step(G, c, x, eta):
 
 def squared_error(computed, exact):
     return ((rational(computed) - exact) ** 2).sum()
+
+
+def incidence(tails, heads):
+    """A graph's matrix, with a row of 1 and −1 for each edge."""
+    edges = np.arange(len(tails))
+    return sp.csr_array((np.repeat([1.0, -1.0], len(edges)), (np.tile(edges, 2), np.concatenate([tails, heads]))))

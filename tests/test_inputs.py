@@ -1,3 +1,4 @@
+import copy
 import pickle
 
 import numpy as np
@@ -7,6 +8,8 @@ from helpers import FORMS, G3, J, distance, in_form
 from scipy.sparse.linalg import LinearOperator
 
 from refimpl import Game, Stepper, advance, cayley, oracle, rotation_angle, skew_schur, solve, step
+from refimpl.backend import Backend
+from refimpl.derivatives import cayley_jvp, step_jvp
 
 TAKES_ETA = [
     lambda eta: step(Game(J), [1, 0], eta),
@@ -115,3 +118,63 @@ def test_a_huge_sparse_game_is_never_made_dense():
     ):
         with pytest.raises(ValueError, match="Use "):
             call()
+
+
+@pytest.mark.parametrize("form", FORMS[:2])
+@pytest.mark.parametrize("c", [None, [1.0, 2]])
+def test_a_game_cannot_be_edited(form, c):
+    for game in (Game(in_form(J, form), c), copy.deepcopy(Game(in_form(J, form), c))):
+        for name in ("c", "matrix", "n", "anything"):
+            with pytest.raises(AttributeError, match="cannot be changed"):
+                setattr(game, name, 1)
+        for array in (game.c, game.matrix if form == "dense" else game.matrix.data):
+            with pytest.raises(ValueError, match="read-only"):
+                array[...] = 5
+            with pytest.raises(ValueError, match="WRITEABLE"):
+                array.flags.writeable = True
+        game.toarray()[:] = 5
+        assert game.field([1, 0]).tolist() == ([0, -1] if c is None else [1, 1])
+
+
+@pytest.mark.parametrize("solver", ["auto", "direct"])
+def test_each_backend_object_is_called_whatever_its_name(solver):
+    class Counting(Backend):
+        calls = 0
+
+        def lu(self, M):
+            self.calls += 1
+            return super().lu(M)
+
+    game = Game(J)
+    step(game, [1, 0], 1, solver=solver)
+    for backend in (Counting(), Counting()):
+        step(game, [1, 0], 1, solver=solver, backend=backend)
+        assert backend.calls == 1
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda stepper: pickle.loads(pickle.dumps(stepper))])
+def test_a_stepper_can_be_copied(backend, form, duplicate):
+    stepper = Stepper(Game(in_form(J, form, backend)), 1, solver="direct", backend=backend)
+    result = duplicate(stepper)([1, 0])
+    assert distance(result.x, [0.6, 0.8]) < 1e-15
+    assert result.solver == "direct"
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: cayley_jvp(J, 1, deta=np.nan), "deta is not finite"),
+        (lambda: cayley_jvp([J, J], 1, deta=[1, 2, 3]), "deta has shape"),
+        (lambda: step_jvp(Game(J), [1, 0], 1, deta=np.inf), "deta is not finite"),
+        (lambda: step_jvp(Game(J), [1, 0], 1, dmatrix=J * np.nan), "dmatrix is not finite"),
+        (lambda: advance(Game(J), [1, 0], 1, 10**400), "steps must be between"),
+        (lambda: step(Game(J), [1, 0], 10**400), "eta is too large"),
+        (lambda: step(Game(J), [1, 0], 1, max_calls=10**400), "max_calls must be between"),
+        (lambda: step(Game(J), [np.ma.array([1.0, 0], mask=[0, 1])] * 2, 1), "masked"),
+        (lambda: cayley([[np.ma.array(J[0], mask=[0, 1]), J[1]]], 1), "masked"),
+    ],
+)
+def test_values_that_would_be_lost_or_overflow_get_a_clear_error(call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call()

@@ -117,3 +117,71 @@ def test_cards_schooling_coefficient(backend, data):
     X, Z = (np.column_stack([table[name], *controls]) for name in ("educ", "nearc4"))
     game = Game.bilinear(-X.T @ Z / len(table), b=Z.T @ table["lwage"] / len(table))
     assert float(solve(game, backend=backend).x[0]) == pytest.approx(0.1315038, abs=1e-6)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("length", "weights"), [(3000, (40, 3)), (20_000, (1, 5))])
+def test_a_float32_regression_on_a_long_time_axis(backend, form, length, weights):
+    X = np.column_stack([np.ones(length), np.arange(length)]).astype(np.float32)
+    result = solve(Game.bilinear(in_form(X.T, form, backend), b=-X @ np.float32(weights)), backend=backend)
+    np.testing.assert_allclose(to_host(result.x)[:2], weights, rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_float32_gaussian_matrix_has_no_kernel(backend, seed):
+    A = np.random.default_rng(seed).standard_normal((1000, 1000)).astype(np.float32)
+    result = solve(Game.bilinear(A, np.ones(1000, np.float32)), backend=backend)
+    exact = np.linalg.solve(A.astype(float), -np.ones(1000))
+    assert distance(result.x[1000:], exact) <= min(1e-6 * size(exact), result.error_estimate)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n", [40, 400])
+def test_a_computed_product_of_low_rank_has_its_kernel(backend, n, dtype):
+    rng = np.random.default_rng(0)
+    left, right = rng.standard_normal((2, n, n // 2)).astype(dtype)
+    A, v = left @ right.T, right @ rng.standard_normal(n // 2).astype(dtype)
+    result = solve(Game.bilinear(A, -A @ v), backend=backend)
+    assert distance(result.x[n:], v) <= (1e-4 if dtype == np.float32 else 1e-8) * size(v)
+    with pytest.raises(NoEquilibriumError):
+        solve(Game.bilinear(A, np.ones(n, dtype)), backend=backend)
+
+
+def test_the_error_of_the_decomposition_does_not_hide_a_kernel(backend):
+    assert distance(solve(Game.bilinear(np.ones((30, 3000)), np.ones(30)), backend=backend).x[30:], -1 / 3000) < 1e-15
+
+
+@pytest.mark.parametrize(
+    ("n", "every", "small", "dtype"), [(3000, 200, 1e-4, np.float32), (600_000, 600_000, 1e-7, np.float64)]
+)
+def test_a_few_small_singular_values_among_many_are_not_lost(backend, n, every, small, dtype):
+    diagonal = np.ones(n, dtype)
+    diagonal[::every] = small
+    result = solve(Game.bilinear(sp.diags_array(diagonal), -diagonal), backend=backend)
+    np.testing.assert_allclose(to_host(result.x)[n:], 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("n", [3, 300])
+def test_a_huge_x_does_not_excuse_a_part_of_c_in_the_kernel(backend, form, n):
+    diagonal, a = np.ones(n), np.zeros(n)
+    diagonal[1:3], a[1:3] = (1e-7, 0), (1, 4e-9)
+    with pytest.raises(NoEquilibriumError) as raised:
+        solve(Game.bilinear(in_form(np.diag(diagonal), form, backend), a), backend=backend)
+    assert raised.value.residual == pytest.approx(4e-9)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("far", "rtol"), [(1e12, 1e-6), (1e200, None)])
+def test_a_far_start_costs_no_accuracy(backend, form, far, rtol):
+    A = sp.diags([-1, 5, 1.5], [-1, 0, 1], shape=(400, 400)).toarray()
+    start = far * np.cos(np.arange(800))
+    game = Game.bilinear(in_form(A, form, backend), -A.sum(axis=1), -A.sum(axis=0))
+    result = solve(game, start, rtol=rtol, backend=backend)
+    assert distance(result.x, np.ones(800)) <= 10 * result.error_estimate < 1e-5
+    assert not solve(game.homogeneous(), start, rtol=rtol, backend=backend).x.any()
+
+
+def test_a_start_so_far_that_its_rounding_hides_the_answer_is_refused(backend):
+    with pytest.raises(ConvergenceError, match="nearer x0"):
+        solve(Game(G3, G3[0]), 1e14 * G3[1], backend=backend)

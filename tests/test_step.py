@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from refimpl import ConvergenceError, Game, Stepper, oracle, step
 from refimpl._core.arrays import to_host
-from refimpl.solvers.names import SOLVERS
+from refimpl.solvers.names import SOLVERS, solver_class
 from refimpl.testing.games import random_game
 from refimpl.testing.strategies import decades, games, vectors
 
@@ -162,3 +162,8 @@ def test_precision_follows_the_inputs(backend):
 def test_overflow_is_an_error(backend):
     with pytest.raises(ConvergenceError, match="overflows"):
         step(Game(G3, [3e300, -2e300, 1e300]), [0, 0, 0], 1e20, backend=backend)
+
+
+@pytest.mark.parametrize("name", sorted(set(SOLVERS) - {"auto", "direct"}))
+def test_each_name_has_its_own_solver(name):
+    assert solver_class(name).name == step(Game(J), [1, 0], 1, solver=name).solver == name

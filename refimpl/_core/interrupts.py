@@ -38,8 +38,16 @@ class InBackground(Generic[Result]):
             results.clear()
 
         self._results = results
-        weakref.finalize(self, released.set).atexit = False
-        threading.Thread(target=work, daemon=True).start()
+
+        def release() -> None:
+            released.set()
+            # At exit the thread must end by itself. If Python ends it, SciPy's clean-up prints a stray error.
+            if finished.is_set() and not threading.main_thread().is_alive():
+                thread.join(_POLL_SECONDS)
+
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        weakref.finalize(self, release)
         while not finished.wait(_POLL_SECONDS):
             pass
         if errors:

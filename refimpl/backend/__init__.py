@@ -7,7 +7,8 @@ other backends are subclasses that replace the kernels they can do faster. Its m
 - ``dense.py``: factorisations and decompositions.
 - ``training.py``: the entrywise updates and batched products of the optimisers and models.
 
-``registry.py`` finds a backend by its name.
+``registry.py`` finds a backend by its name. Every backend factors sparse matrices on the host, by ``sparse_lu.py``,
+and ``fill.py`` estimates what that would cost.
 """
 
 from refimpl.backend.dense import Solve, TwoWaySolve

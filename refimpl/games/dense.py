@@ -5,11 +5,12 @@ from typing import Any, Self
 import numpy as np
 
 from refimpl._core import inputs
-from refimpl._core.arrays import Array, norm, read_only
+from refimpl._core.arrays import Array, namespace, norm, read_only
 from refimpl.games.matrix import Bounds, Matrix
 
 
 class DenseMatrix(Matrix):
+    storage = "dense"
     data: Array
 
     @classmethod
@@ -20,6 +21,14 @@ class DenseMatrix(Matrix):
     @property
     def stored_entries(self) -> int:
         return self.data.size
+
+    def by_rows(self) -> Self:
+        return type(self)(self.data.copy(order="C"))
+
+    def as_diagonal(self) -> Array | None:
+        count_nonzero = namespace(self.data).count_nonzero
+        diagonal = self.data.diagonal()
+        return diagonal if count_nonzero(self.data) == count_nonzero(diagonal) else None
 
     def astype(self, dtype: np.dtype) -> Self:
         return type(self)(self.data.astype(dtype, copy=False))

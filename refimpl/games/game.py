@@ -6,15 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from refimpl._core import inputs
-from refimpl._core.arrays import FLOAT64, Array, is_sparse, on_device, read_only, to_host
-from refimpl._core.scaling import matrix_unit
+from refimpl._core.arrays import FLOAT64, Array, on_device, read_only, to_host
 from refimpl.backend import Backend, resolve
-from refimpl.games.dense import DenseMatrix
-from refimpl.games.matrix import Bounds, Matrix
-from refimpl.games.matrix_free import MatrixFree
-from refimpl.games.operator import Operator, SkewOperator, TwoPlayerOperator
+from refimpl.games import structure
+from refimpl.games.operator import Operator, Structure
 from refimpl.games.players import join_offset
-from refimpl.games.sparse import SparseMatrix
 
 
 class _Sparse(Protocol):
@@ -32,6 +28,8 @@ MatrixLike: TypeAlias = ArrayLike | _Sparse | _LinearOperator
 class Game:
     """The game with the field F(x) = Gx + c, where Gᵀ = −G.
 
+    :meth:`bilinear`, :meth:`quadratic` and :meth:`monotone` build the other kinds.
+
     A game cannot be changed once it is built. It copies its arrays, and hands them out read-only. A
     ``LinearOperator`` cannot be copied, so the caller must leave it as it is.
 
@@ -47,7 +45,7 @@ class Game:
     n : int
         The number of unknowns.
     players : (int, int) or None
-        The sizes of u and v, for a game made by :meth:`bilinear`.
+        The sizes of u and v, for a game made by :meth:`bilinear` or :meth:`quadratic`.
     dtype : numpy.dtype
         float32 if G and c both are, otherwise float64.
 
@@ -61,15 +59,12 @@ class Game:
     players: tuple[int, int] | None
     dtype: np.dtype
     on_device: bool
-    _matrix: Matrix
-    _unit: float
-    _bounds: Bounds
+    _structure: Structure
     _c: Array | None
     _operators: dict[type, Operator]
 
     def __init__(self, G: MatrixLike, c: ArrayLike | None = None) -> None:
-        self._set_matrix(G, "G", skew=True)
-        self._set_offset(None if c is None else inputs.vector(c, self.n, "c").copy())
+        self._build(structure.skew(G), c)
 
     @classmethod
     def bilinear(cls, A: MatrixLike, a: ArrayLike | None = None, b: ArrayLike | None = None) -> "Game":
@@ -89,46 +84,83 @@ class Game:
         >>> Game.bilinear([[2.0]], a=[1], b=[3]).c
         array([ 1., -3.])
         """
+        return cls._of_two_players(structure.bilinear(A), a, b)
+
+    @classmethod
+    def quadratic(
+        cls,
+        A: MatrixLike,
+        a: ArrayLike | None = None,
+        b: ArrayLike | None = None,
+        *,
+        P: MatrixLike | None = None,
+        Q: MatrixLike | None = None,
+    ) -> "Game":
+        """The game min over u, max over v of uᵀAv + aᵀu + bᵀv + ½uᵀPu − ½vᵀQv, with the state x = [u; v].
+
+        Here G = [[P, A], [−Aᵀ, Q]] and c = [a; −b]. G is not skew, so steps spiral in and do not circle.
+
+        Parameters
+        ----------
+        A, a, b
+            As for :meth:`bilinear`.
+        P, Q : number, diagonal or matrix, optional
+            The regularisers, which must be positive semidefinite. Of a matrix only the symmetric part counts,
+            and a ``LinearOperator`` must be symmetric. If both are zero, the game is bilinear.
+
+        Examples
+        --------
+        Ridge regression, min ½(2u − 10)² + ½u², with v as the residual 2u − 10:
+
+        >>> from refimpl import solve
+        >>> solve(Game.quadratic([[2.0]], b=[-10], P=1, Q=1)).x
+        array([ 4., -2.])
+        """
+        return cls._of_two_players(structure.quadratic(A, P, Q), a, b)
+
+    @classmethod
+    def monotone(cls, J: MatrixLike, c: ArrayLike | None = None) -> "Game":
+        """The game with the field F(x) = Jx + c, for any J with J + Jᵀ positive semidefinite.
+
+        Parameters
+        ----------
+        J : array, sparse matrix or LinearOperator, of shape (n, n)
+            An operator needs an ``rmatvec``.
+        c : array of shape (n,), optional
+
+        Examples
+        --------
+        >>> Game.monotone([[1, 2], [-2, 0]]).field([1, 1])
+        array([ 3., -2.])
+        """
         game = cls.__new__(cls)
-        game._set_matrix(A, "A", skew=False)
-        c = None
-        if a is not None or b is not None:
-            p, q = game._matrix.shape
-            a = np.zeros(p, game._matrix.dtype) if a is None else inputs.vector(a, p, "a")
-            b = np.zeros(q, game._matrix.dtype) if b is None else inputs.vector(b, q, "b")
-            c = join_offset(a, b)
-        game._set_offset(c)
+        game._build(structure.monotone(J), c)
         return game
 
-    def _set_matrix(self, given: Any, name: str, skew: bool) -> None:
-        kind: type[Matrix]
-        if hasattr(given, "matvec"):
-            kind = MatrixFree
-        elif is_sparse(given):
-            kind = SparseMatrix
-        else:
-            kind = DenseMatrix
-            given = inputs.real_array(given, name)
-        shape = tuple(map(int, given.shape))
-        if len(shape) != 2 or 0 in shape:
-            raise ValueError(f"{name} must be one matrix and not empty, but has shape {shape}.")
-        if skew:
-            inputs.require_square(shape)
+    @classmethod
+    def _of_two_players(cls, built: Structure, a: ArrayLike | None, b: ArrayLike | None) -> "Game":
+        A = built.parts[0]
+        c = None
+        if a is not None or b is not None:
+            p, q = A.shape
+            a = np.zeros(p, A.dtype) if a is None else inputs.vector(a, p, "a")
+            b = np.zeros(q, A.dtype) if b is None else inputs.vector(b, q, "b")
+            c = join_offset(a, b)
+        game = cls.__new__(cls)
+        game._build(built, c)
+        return game
 
-        matrix, largest_entry = kind.checked(given, name, skew)
-        unit = matrix_unit(largest_entry)
+    def _build(self, built: Structure, c: ArrayLike | None) -> None:
+        p, q = built.parts[0].shape
+        n = p if built.kind.stores_G else p + q
+        c = None if c is None else inputs.vector(c, n, "c").copy()
+        # Past __setattr__, which refuses.
         vars(self).update(
-            n=shape[0] if skew else sum(shape),
-            players=None if skew else shape,
-            _matrix=matrix,
-            _unit=unit,
-            _bounds=matrix.divided_by(unit).bounds(skew),
-        )
-
-    def _set_offset(self, c: Array | None) -> None:
-        vars(self).update(
-            dtype=inputs.result_dtype(self._matrix, c),
-            on_device=self._matrix.on_device or on_device(c),
+            n=n,
+            players=None if built.kind.stores_G else (p, q),
+            dtype=inputs.result_dtype(*built.parts, c),
+            on_device=on_device(c) or any(part.on_device for part in built.parts),
+            _structure=built,
             _c=c if c is not None and c.any() else None,
             _operators={},
         )
@@ -142,12 +174,29 @@ class Game:
     @property
     def matrix(self) -> Any:
         """G, or the payoff matrix A of a two-player game."""
-        return self._matrix.for_callers()
+        return self._structure.parts[0].for_callers()
+
+    @property
+    def P(self) -> Any:
+        """The first player's regulariser, in the form given, or None unless the game is quadratic."""
+        parts = self._structure.parts
+        return parts[1].for_callers() if len(parts) > 1 else None
+
+    @property
+    def Q(self) -> Any:
+        """The second player's regulariser, likewise."""
+        parts = self._structure.parts
+        return parts[2].for_callers() if len(parts) > 1 else None
+
+    @property
+    def is_skew(self) -> bool:
+        """Whether Gᵀ = −G, so that steps keep the distance to the equilibrium."""
+        return self._structure.kind.is_skew
 
     @property
     def matrix_free(self) -> bool:
-        """Whether the matrix is known only by its products."""
-        return isinstance(self._matrix, MatrixFree)
+        """Whether a matrix of the game is known only by its products."""
+        return any(part.storage == "matrix_free" for part in self._structure.parts)
 
     @property
     def offset(self) -> Array | None:
@@ -164,42 +213,33 @@ class Game:
     @property
     def norm_bound(self) -> float:
         """At least ‖G‖₂."""
-        return self._unit * self._bounds.norm
+        return self._structure.unit * self._structure.bounds.norm
 
     @property
     def norm_estimate(self) -> float:
         """‖G‖₂ from below, as a rule within a few percent."""
-        return self._unit * self.operator(resolve(None, self)).norm
+        return self._structure.unit * self.operator(resolve(None, self)).norm
 
     def field(self, x: ArrayLike) -> Array:
         """F(x) = Gx + c, for states of shape (..., n)."""
         x = inputs.states(x, self.n)
         backend = resolve(None, self, x)
         rows = backend.asarray(x).reshape(-1, self.n).astype(FLOAT64, copy=False)
-        F = self.operator(backend).apply(rows, self._unit)
+        F = self.operator(backend).apply(rows, self._structure.unit)
         if self._c is not None:
             F += backend.asarray(self._c)
         return F.reshape(x.shape).astype(inputs.result_dtype(self, x), copy=False)
 
     def toarray(self) -> Array:
         """G as a new dense NumPy array."""
-        self.operator(resolve(None, self)).require_room(self.n, self.n)
-        stored = to_host(self._matrix.toarray(skew=self.players is None))
-        if self.players is None:
-            return stored.astype(self.dtype)
-        p = self.players[0]
-        G = np.zeros((self.n, self.n), self.dtype)
-        G[:p, p:] = stored
-        G[p:, :p] = -stored.T
-        return G
+        return to_host(self.operator(resolve(None, self)).whole_dense(scaled=False)).astype(self.dtype)
 
     def operator(self, backend: Backend) -> Operator:
         """Products with G on a backend, for the solvers."""
         # Two backends may share a name and even a class, so only the object itself tells them apart.
         operator = self._operators.get(type(backend))
         if operator is None or operator.backend is not backend:
-            kind = SkewOperator if self.players is None else TwoPlayerOperator
-            operator = kind(self._matrix, self._unit, self._bounds, backend)
+            operator = self._structure.kind(self._structure, backend)
             self._operators[type(backend)] = operator
         return operator
 
@@ -209,10 +249,12 @@ class Game:
             return None
         return backend.asarray(self.offset).astype(FLOAT64, copy=False)
 
-    def homogeneous(self, sign: int = 1) -> "Game":
-        """The game of sign·G with c = 0, for a sign of 1 or −1."""
+    def homogeneous(self, transposed: bool = False) -> "Game":
+        """The game of G, or of Gᵀ, with c = 0, for the derivatives."""
         game = type(self).__new__(type(self))
-        vars(game).update(vars(self), _matrix=self._matrix.divided_by(sign), _c=None, _operators={})
+        vars(game).update(vars(self), _c=None)
+        if transposed:
+            vars(game).update(_structure=self._structure.transposed(), _operators={})
         return game
 
     def __getstate__(self) -> dict[str, Any]:

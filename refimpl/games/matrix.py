@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT64, Array, namespace, norm, on_device
+from refimpl._core.arrays import EPS, FLOAT64, Array, namespace, norm, on_device, to_host
 from refimpl.backend import Backend, Multiplier
+
+Storage: TypeAlias = Literal["dense", "sparse", "matrix_free"]
 
 BOUND_MARGIN = 1 + 1e-6
 """A bound is itself computed in floats. This covers that rounding, for sums of up to 1e9 terms."""
@@ -37,6 +39,8 @@ class Bounds:
 
 class Matrix(ABC):
     """A checked matrix that no caller can change. ``data`` is the array, sparse matrix or operator behind it."""
+
+    storage: ClassVar[Storage]
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -70,6 +74,20 @@ class Matrix(ABC):
 
     def transposed(self) -> Self:
         return type(self)(self.data.T)
+
+    def by_rows(self) -> Self:
+        """The same matrix, laid out as ``checked`` leaves one. A transpose is only a view."""
+        return self
+
+    def as_diagonal(self) -> Array | None:
+        """The diagonal of a square matrix that is known to have no other entry, and otherwise None."""
+        return None
+
+    def tosparse(self) -> Any:
+        """The entries as a SciPy matrix on the host. An operator has none."""
+        import scipy.sparse
+
+        return scipy.sparse.csr_array(to_host(self.data))
 
     def on(self, backend: Backend) -> Self:
         """The same matrix in a backend's memory."""

@@ -28,6 +28,8 @@ class MatrixFree(Matrix):
     The operator only ever sees 1-D vectors, which it may keep or overwrite.
     """
 
+    storage = "matrix_free"
+
     def __init__(self, data: Any, is_transposed: bool = False, factor: float = 1.0) -> None:
         super().__init__(data)
         self.is_transposed = is_transposed
@@ -85,7 +87,7 @@ class MatrixFree(Matrix):
         # A skew operator need not have an rmatvec.
         transpose = self.divided_by(-1) if skew else self.transposed()
         start = random_vector(self.xp, self.shape[1], seed=3)[None]
-        estimate = estimate_norm(self._times, transpose._times, start)
+        estimate = estimate_norm(self.times, transpose.times, start)
         roundings = _HIDDEN_ROUNDINGS + math.sqrt(max(self.shape))
         return Bounds(_NORM_SAFETY * estimate, roundings * self.product_eps * estimate, estimate)
 
@@ -93,9 +95,9 @@ class MatrixFree(Matrix):
         rows, columns = self.shape
         # One product for each column, or for each row if those are fewer.
         if rows < columns:
-            dense = self.transposed()._times(self.xp.eye(rows))
+            dense = self.transposed().times(self.xp.eye(rows))
         else:
-            dense = self._times(self.xp.eye(columns)).T.copy()
+            dense = self.times(self.xp.eye(columns)).T.copy()
         inputs.finite_peak(dense, "The operator's output")
         return (dense - dense.T) / 2 if skew else dense
 
@@ -105,14 +107,21 @@ class MatrixFree(Matrix):
     def outer_products(self, left: Array, right: Array) -> None:
         return None
 
+    def _rmatvec(self, vector: Array) -> Array:
+        return self.data.rmatvec(vector)
+
+    def _wrong_adjoint(self, name: str) -> str:
+        return f"{name}'s rmatvec is not the adjoint of its matvec: u·{name}v differs from v·{name}ᵀu."
+
     def _multiply(self, rows: Array, out: Array, scale: float) -> None:
-        product = self.data.rmatvec if self.is_transposed else self.data.matvec
+        product = self._rmatvec if self.is_transposed else self.data.matvec
         # As a float64, so that a float32 product is not scaled out of its range.
         factor = np.float64(scale * self.factor)
         for row, image in zip(rows, out, strict=True):
             self.xp.multiply(product(row.copy()).reshape(-1), factor, out=image)
 
-    def _times(self, rows: Array) -> Array:
+    def times(self, rows: Array) -> Array:
+        """The product with each row, as a new float64 array."""
         out = self.xp.empty((len(rows), self.shape[0]))
         self._multiply(rows, out, 1.0)
         return out
@@ -131,7 +140,7 @@ class MatrixFree(Matrix):
         Mv = image(self.data.matvec, v)
         Mw = image(self.data.matvec, w)
         try:
-            MTu = -image(self.data.matvec, u) if skew else image(self.data.rmatvec, u)
+            MTu = -image(self.data.matvec, u) if skew else image(self._rmatvec, u)
         except NotImplementedError:
             raise TypeError(f"{name} has no adjoint. Give the LinearOperator an rmatvec.") from None
 
@@ -149,5 +158,13 @@ class MatrixFree(Matrix):
                 raise ValueError(
                     "G is not skew-symmetric: u·Gv differs from −v·Gu. For a payoff matrix, use Game.bilinear(A)."
                 )
-            raise ValueError("A's rmatvec is not the adjoint of its matvec: u·Av differs from v·Aᵀu.")
+            raise ValueError(self._wrong_adjoint(name))
         return max(norm(Mv), norm(Mw))
+
+
+class SymmetricMatrixFree(MatrixFree):
+    def _rmatvec(self, vector: Array) -> Array:
+        return self.data.matvec(vector)
+
+    def _wrong_adjoint(self, name: str) -> str:
+        return f"{name} is not symmetric: u·{name}v differs from v·{name}u. Pass an operator for ({name} + {name}ᵀ)/2."

@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from refimpl._core.arrays import EPS, FLOAT64, Array, random_vector
 from refimpl.backend import Backend, Multiplier, Scalar
-from refimpl.games.matrix import Bounds, Matrix
+from refimpl.games.matrix import Bounds, Matrix, Storage
 from refimpl.games.norms import estimate_norm
 
 DENSE_LIMIT = 100_000_000
@@ -40,50 +40,58 @@ class Block:
     """Multiplies by Mᵀ."""
 
 
+@dataclass(frozen=True)
+class Structure:
+    """The matrices of a game, checked, and what kind of operator they make."""
+
+    kind: type["Operator"]
+    parts: tuple[Matrix, ...]
+    """G itself; or the payoff matrix A of two players, and then P and Q if the game has them."""
+    unit: float
+    bounds: Bounds
+    """Of G/unit."""
+    deficit: float = 0.0
+    """No eigenvalue of the symmetric part of G/unit is below minus this."""
+
+    def transposed(self) -> "Structure":
+        return replace(self, parts=self.kind.transposed_parts(self.parts))
+
+
 class Operator(ABC):
     """G/unit on one backend. Inside the solvers, "G" means this scaled matrix.
 
     Attributes
     ----------
-    matrix : what is stored, divided by ``unit``: G itself, or the payoff matrix A of two players.
+    parts : the matrices of the ``Structure``, divided by ``unit``.
+    matrix : the first of them, which is G or A.
     p, q : the shape of ``matrix``.
     n : the number of unknowns.
+    product_eps, entry_eps : the precision of a product with a float64 vector, and that of the entries.
     """
 
     stores_G: ClassVar[bool]
-    n: int
+    is_skew: ClassVar[bool] = True
 
-    def __init__(self, matrix: Matrix, unit: float, bounds: Bounds, backend: Backend) -> None:
-        self.unscaled = matrix.on(backend)
-        self.matrix = self.unscaled.divided_by(unit)
-        self.unit = unit
-        self.bounds = bounds
+    def __init__(self, structure: Structure, backend: Backend) -> None:
+        self._unscaled_parts = [part.on(backend) for part in structure.parts]
+        self.parts = [part.divided_by(structure.unit) for part in self._unscaled_parts]
+        self.unscaled = self._unscaled_parts[0]
+        self.matrix = self.parts[0]
+        self.unit = structure.unit
+        self.bounds = structure.bounds
+        self.deficit = structure.deficit
         self.backend = backend
         self.xp = backend.xp
-        self.p, self.q = matrix.shape
-        self._multipliers: dict[tuple[np.dtype, bool], Multiplier] = {}
-
-    def multiplier(self, dtype: np.dtype, transposed: bool = False) -> Multiplier:
-        """Products of ``matrix``, or of its transpose, with vectors of this dtype."""
-        key = (dtype, transposed)
-        if key not in self._multipliers:
-            matrix = self._in_float64 if dtype == FLOAT64 else self.matrix.astype(dtype)
-            if transposed:
-                matrix = matrix.transposed()
-            self._multipliers[key] = matrix.multiplier(self.backend)
-        return self._multipliers[key]
-
-    @cached_property
-    def _in_float64(self) -> Matrix:
-        return self.matrix.astype(FLOAT64)
+        self.p, self.q = self.matrix.shape
+        self.n = self.p if self.stores_G else self.p + self.q
+        self.product_eps = max(part.product_eps for part in self.parts)
+        self.entry_eps = max(EPS[part.dtype] for part in self.parts)
+        self._converted: dict[tuple[np.dtype, int], Matrix] = {}
+        self._multipliers: dict[tuple[np.dtype, bool, int], Multiplier] = {}
 
     @abstractmethod
     def multiply(self, rows: Array, out: Array, scale: float) -> Scalar:
         """Set out[i] = scale·G rows[i], both contiguous, and return the sum of the squares of ``out``."""
-
-    @abstractmethod
-    def blocks(self) -> list[Block]:
-        """The parts into which Gx = b falls."""
 
     def apply(self, rows: Array, scale: float = 1.0) -> Array:
         """scale·G times each row, as a new array."""
@@ -91,8 +99,55 @@ class Operator(ABC):
         self.multiply(self.xp.ascontiguousarray(rows), out, scale)
         return out
 
-    def apply_transposed(self, rows: Array) -> Array:
-        return self.apply(rows, -1.0)
+    def apply_transposed(self, rows: Array, scale: float = 1.0) -> Array:
+        """The same for Gᵀ, which is −G in a skew game."""
+        return self.apply(rows, -scale)
+
+    def blocks(self) -> list[Block]:
+        """The parts into which Gx = b falls."""
+        everything = slice(None)
+        return [Block(everything, everything, self.apply, self.apply_transposed)]
+
+    @staticmethod
+    def layout(parts: list[Any]) -> list[list[Any]]:
+        """G as rows of blocks, from the entries of its parts. None stands for a block of zeros."""
+        return [[parts[0]]]
+
+    @staticmethod
+    def transposed_parts(parts: tuple[Matrix, ...]) -> tuple[Matrix, ...]:
+        """The parts of Gᵀ. The skew one changes its sign, and the symmetric ones stay."""
+        return parts[0].divided_by(-1), *parts[1:]
+
+    def multiplier(self, dtype: np.dtype, transposed: bool = False, part: int = 0) -> Multiplier:
+        """Products of one of the ``parts``, or of its transpose, with vectors of this dtype."""
+        key = (dtype, transposed, part)
+        if key not in self._multipliers:
+            if (dtype, part) not in self._converted:
+                self._converted[dtype, part] = self.parts[part].astype(dtype)
+            matrix = self._converted[dtype, part]
+            self._multipliers[key] = (matrix.transposed() if transposed else matrix).multiplier(self.backend)
+        return self._multipliers[key]
+
+    def _product(self, rows: Array, scale: float, transposed: bool = False, part: int = 0) -> Array:
+        """Such a product, as a new array."""
+        out = self.xp.empty((len(rows), self.parts[part].shape[transposed]), rows.dtype)
+        self.multiplier(rows.dtype, transposed, part)(self.xp.ascontiguousarray(rows), out, scale)
+        return out
+
+    @property
+    def storage(self) -> Storage:
+        """That of the part that allows the least."""
+        kinds = {part.storage for part in self.parts}
+        if "matrix_free" in kinds:
+            return "matrix_free"
+        return "sparse" if "sparse" in kinds else "dense"
+
+    def require_skew(self, what: str) -> None:
+        if not self.is_skew:
+            raise ValueError(
+                f"{what} needs a skew game, whose orbits are rotations, but this one has a symmetric part. "
+                "Use solve, or step or Stepper with solver='auto'."
+            )
 
     @cached_property
     def norm(self) -> float:
@@ -109,15 +164,37 @@ class Operator(ABC):
         A direction w with ‖Gw‖ ≤ kernel_level·‖w‖ counts as kernel, in ``solve`` and in ``advance``.
         """
         most = _MOST_CANCELLATION * self.norm
-        absolute_norm = self.matrix.absolute_norm()
-        if absolute_norm is None:
-            absolute_norm = most / 2  # The middle of its range.
-        return KERNEL_ROUNDINGS * EPS[self.matrix.dtype] * min(max(absolute_norm, self.norm), most)
+        # Where the entries cannot be seen, ‖|G|‖₂ is taken to be in the middle of its range.
+        absolute_norms = [part.absolute_norm() for part in self.parts]
+        absolute_norm = max(most / 2 if found is None else found for found in absolute_norms)
+        return KERNEL_ROUNDINGS * self.entry_eps * min(max(absolute_norm, self.norm), most)
 
     def dense(self) -> Array:
         """``matrix`` as a dense array, which must not be written to."""
         self.require_room(self.p, self.q)
-        return self.matrix.toarray(self.stores_G)
+        return self.matrix.toarray(skew=self.stores_G and self.is_skew)
+
+    def whole_dense(self, scaled: bool = True) -> Array:
+        """The whole of G as a dense array, which must not be written to."""
+        self.require_room(self.n, self.n)
+        parts = self.parts if scaled else self._unscaled_parts
+        entries = [part.toarray(skew=self.stores_G and self.is_skew) for part in parts]
+        if self.stores_G:
+            return entries[0]
+        G = self.xp.zeros((self.n, self.n), self.xp.result_type(*entries))
+        players = (slice(self.p), slice(self.p, None))
+        for rows, row_of_blocks in zip(players, self.layout(entries), strict=True):
+            for columns, block in zip(players, row_of_blocks, strict=True):
+                if block is not None:
+                    G[rows, columns] = block
+        return G
+
+    def whole_sparse(self) -> Any:
+        """The whole of G as a float64 CSR matrix on the host, which must not be written to."""
+        import scipy.sparse
+
+        entries = [part.astype(FLOAT64).tosparse() for part in self.parts]
+        return entries[0] if self.stores_G else scipy.sparse.bmat(self.layout(entries), format="csr")
 
     def require_room(self, rows: int, columns: int) -> None:
         """Refuse a dense matrix that is both huge and far larger than what the game stores."""
@@ -133,16 +210,8 @@ class SkewOperator(Operator):
 
     stores_G = True
 
-    def __init__(self, matrix: Matrix, unit: float, bounds: Bounds, backend: Backend) -> None:
-        super().__init__(matrix, unit, bounds, backend)
-        self.n = self.p
-
     def multiply(self, rows: Array, out: Array, scale: float) -> Scalar:
         return self.multiplier(rows.dtype)(rows, out, scale)
-
-    def blocks(self) -> list[Block]:
-        everything = slice(None)
-        return [Block(everything, everything, self.apply, self.apply_transposed)]
 
 
 class TwoPlayerOperator(Operator):
@@ -150,23 +219,18 @@ class TwoPlayerOperator(Operator):
 
     stores_G = False
 
-    def __init__(self, matrix: Matrix, unit: float, bounds: Bounds, backend: Backend) -> None:
-        super().__init__(matrix, unit, bounds, backend)
-        self.n = self.p + self.q
+    def __init__(self, structure: Structure, backend: Backend) -> None:
+        super().__init__(structure, backend)
         self.u = slice(self.p)
         self.v = slice(self.p, None)
 
     def times_A(self, v: Array, /, scale: float = 1.0) -> Array:
         """scale·Av for each row v, as a new array."""
-        out = self.xp.empty((len(v), self.p), v.dtype)
-        self.multiplier(v.dtype)(self.xp.ascontiguousarray(v), out, scale)
-        return out
+        return self._product(v, scale)
 
     def times_AT(self, u: Array, /, scale: float = 1.0) -> Array:
         """scale·Aᵀu for each row u, as a new array."""
-        out = self.xp.empty((len(u), self.q), u.dtype)
-        self.multiplier(u.dtype, transposed=True)(self.xp.ascontiguousarray(u), out, scale)
-        return out
+        return self._product(u, scale, transposed=True)
 
     def multiply(self, rows: Array, out: Array, scale: float) -> Scalar:
         if len(rows) > 1:
@@ -183,3 +247,8 @@ class TwoPlayerOperator(Operator):
             Block(self.u, self.v, self.times_A, self.times_AT),
             Block(self.v, self.u, lambda u: self.times_AT(u, -1.0), lambda v: self.times_A(v, -1.0)),
         ]
+
+    @staticmethod
+    def layout(parts: list[Any]) -> list[list[Any]]:
+        (A,) = parts
+        return [[None, A], [-A.T, None]]

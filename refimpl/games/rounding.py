@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from refimpl._core.arrays import EPS, Array, norm, random_vector
+from refimpl._core.arrays import Array, norm, random_vector
 from refimpl.games.operator import KERNEL_ROUNDINGS, Operator
 
 _PROBES = 16
@@ -34,6 +34,6 @@ def explained_by_rounding(operator: Operator, w: Array, x: Array, c: Array) -> E
     for seed in range(_PROBES):
         weights = random_vector(operator.xp, operator.n, seed) * math.sqrt(operator.n / _PROBES)
         squares += operator.apply(x * weights) ** 2
-    one_rounding = EPS[operator.matrix.dtype] * float((abs(w) / length * squares**0.5).sum())
+    one_rounding = operator.entry_eps * float((abs(w) / length * squares**0.5).sum())
     likely_roundings = min(max(_SHORT_SUM_ROUNDINGS, math.sqrt(operator.n) / 4), KERNEL_ROUNDINGS)
     return Explained(likely_roundings * one_rounding, KERNEL_ROUNDINGS * one_rounding)

@@ -14,6 +14,8 @@ _GATHERED_NUMBERS = 1 << 18
 
 
 class SparseMatrix(Matrix):
+    storage = "sparse"
+
     @classmethod
     def checked(cls, given: Any, name: str, skew: bool) -> tuple[Self, float]:
         dtype = inputs.working_dtype(given.dtype, name)
@@ -34,6 +36,14 @@ class SparseMatrix(Matrix):
     @property
     def stored_entries(self) -> int:
         return self.data.nnz
+
+    def by_rows(self) -> Self:
+        return type(self)(self.data.tocsr())
+
+    def as_diagonal(self) -> Array | None:
+        count_nonzero = namespace(self.data).count_nonzero
+        diagonal = self.data.diagonal()
+        return diagonal if count_nonzero(self.data.data) == count_nonzero(diagonal) else None
 
     def astype(self, dtype: np.dtype) -> Self:
         if dtype == self.dtype:

@@ -63,6 +63,7 @@ def advance(game: Game, x0: ArrayLike, eta: float, steps: int, *, backend: str |
     eta = inputs.step_size(eta)
     steps = inputs.count(steps, "steps", least=0)
     backend = resolve(backend, game, x0)
+    game.operator(backend).require_skew("advance")
     dtype = inputs.result_dtype(game, x0)
 
     starts = backend.asarray(x0).reshape(-1, game.n).astype(FLOAT64)
@@ -153,7 +154,7 @@ class _Orbit:
         still = ~planes.turning
         if not still.any():
             return 0.0
-        if planes.operator.matrix.product_eps > EPS[FLOAT64]:
+        if planes.operator.product_eps > EPS[FLOAT64]:
             return float(planes.omega[still].max()) + planes.backward_error
         measured = norm(planes.small_frequencies(still, planes.turning))
         # The tilt towards the other planes is taken out only to first order.

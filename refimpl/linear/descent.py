@@ -99,7 +99,7 @@ class Descent:
             return Landing(x, 1.0, 0.0, moves, 0.0, kernel_part)
         condition = operator.norm / smallest
         # Rounding turns the kernel by condition·eps, and so that share of each move lies in it.
-        leaks = operator.matrix.product_eps * condition * moves
+        leaks = operator.product_eps * condition * moves
         return Landing(x, condition, outside_kernel / smallest, leaks, solver_leak, kernel_part)
 
     def _least_squares(self, x: Array, F: Array, target: float) -> LeastSquares:

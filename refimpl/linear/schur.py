@@ -54,6 +54,7 @@ def skew_schur(G_or_game: Game | MatrixLike, *, backend: str | Backend | None = 
     """
     game = G_or_game if isinstance(G_or_game, Game) else Game(G_or_game)
     operator = game.operator(resolve(backend, game))
+    operator.require_skew("skew_schur")
     n = game.n
     operator.require_room(n, n)
     matrix = operator.dense().astype(game.dtype, copy=False)

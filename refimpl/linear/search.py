@@ -65,7 +65,7 @@ class Search:
         self._progress = progress
         if progress is not None:
             self.budget.watch = self._show_progress
-        self._data_eps = EPS[self.operator.matrix.dtype]
+        self._data_eps = self.operator.entry_eps
         self._loose_rtol = task.rtol if task.rtol > inputs.DEFAULT_RTOL[task.dtype] else 0.0
 
         zero = self.xp.zeros((1, self.operator.n))
@@ -144,7 +144,7 @@ class Search:
                 f"(rtol = {self.task.rtol:g}), so the iterates drift for ever. Remove that part, or raise rtol.",
                 share,
             )
-        if norm(w) > explained.likely or share > PROMISED_ERROR[self.operator.matrix.dtype]:
+        if norm(w) > explained.likely or share > PROMISED_ERROR[FLOAT64 if self._data_eps == EPS[FLOAT64] else FLOAT32]:
             raise Stalled(
                 f"{share:.1e} of c lies in the kernel, but x is so large beside c that rounding could explain that, "
                 "so it cannot tell whether there is an equilibrium"

@@ -26,6 +26,9 @@ from refimpl.solvers.protocol import Answer, OutOfBudget, Solver
 _OUTER_ROUNDINGS = 4
 """Forming x − hc and then 2m − x rounds each of x and hc at most this many times, in eps."""
 
+_MOST_GROWTH = 0.5
+"""The most that h times a negative eigenvalue left by rounding may be. It then doubles the error bound."""
+
 _LENGTH_MARGIN = 1.001
 """Covers the rounding of the lengths in a bound that is made of lengths alone."""
 
@@ -76,7 +79,7 @@ def step(
         A state, or a stack of states.
     eta : float
         The step size η, which may be any positive number.
-    solver : {"auto", "direct", "schur", "minres", "chebyshev", "gmres", "fixed_point"} or a Solver class
+    solver : {"auto", "direct", "schur", "minres", "chebyshev", "gmres", "lsqr", "fixed_point"} or a Solver class
         "auto" chooses, and tries the next solver if one fails.
     rtol : float, optional
         The error that an iterative solver may leave, relative to the larger of ‖x‖ and ‖x⁺‖. The default is
@@ -198,6 +201,11 @@ class _PlannedStep:
             c=c,
             c_norm=0.0 if c is None else norm(c),
         )
+        if self.task.h * operator.deficit > _MOST_GROWTH:
+            raise ConvergenceError(
+                "The game is monotone only up to the rounding of its entries, and at this step size that rounding "
+                f"would decide the step. Take eta below {2 * _MOST_GROWTH / operator.deficit / operator.unit:.1e}."
+            )
         self.solver = solver
         self.stored = StoredStep(self.task) if solver == "auto" and can_store(operator) else None
 
@@ -245,7 +253,8 @@ class _PlannedStep:
         bounds += EPS[dtype] * x_next_norm
 
         # The exact step is no longer than ‖x‖ + η‖c‖, which bounds the error where the residual cannot.
-        longest_exact = equation.x_norm + 2 * equation.hc_norm
+        growth = equation.h * equation.operator.deficit
+        longest_exact = (equation.x_norm + 2 * equation.hc_norm) * (1 + growth) / (1 - growth)
         bounds = np.fmin(bounds, (x_next_norm + longest_exact) * _LENGTH_MARGIN)
 
         underflow = equation.operator.n * float(np.finfo(dtype).smallest_subnormal)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, norm, row_norms
-from refimpl.games.matrix_free import MatrixFree
 from refimpl.games.operator import Operator
 from refimpl.solvers.closed_form import ClosedFormSteps
 from refimpl.solvers.equation import Task
@@ -29,7 +28,8 @@ Fields = tuple[Array, Array, Any, int, str]
 
 
 def can_store(operator: Operator) -> bool:
-    return operator.n <= LARGEST_STORED_GAME and operator.xp is np and not isinstance(operator.matrix, MatrixFree)
+    is_small = operator.n <= LARGEST_STORED_GAME
+    return is_small and operator.is_skew and operator.xp is np and operator.storage != "matrix_free"
 
 
 class StoredStep:

@@ -9,6 +9,7 @@ from refimpl._core.arrays import Array
 from refimpl.backend import Backend, Scalar
 from refimpl.solvers import recurrence
 from refimpl.solvers.budget import Budget
+from refimpl.solvers.equation import Task
 from refimpl.solvers.protocol import Stalled
 from refimpl.solvers.refined import MOST_CALLS, IterativeSolver
 
@@ -24,6 +25,10 @@ _TRANSIENT = 10
 
 class Chebyshev(IterativeSolver):
     name = "chebyshev"
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        task.operator.require_skew("solver='chebyshev'")
 
     def iterate(self, r: Array, target: float, budget: Budget) -> Array:
         operator = self.operator

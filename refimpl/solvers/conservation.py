@@ -63,14 +63,19 @@ def _ratio(numerator: Array, denominator: Array) -> Array:
 def keeps_norm(equation: Equation, m: Array, m_norm: Array, residual_norm: Array, eps: float) -> Array:
     """For each row, whether m·(m − r) = 0 to rounding.
 
-    The exact m has that, since m·Gm = 0. With c = 0 it says that ‖2m − x‖ = ‖x‖.
+    The exact m has that, since m·Gm = 0. With c = 0 it says that ‖2m − x‖ = ‖x‖. A monotone game has
+    m·Gm ≥ 0, and only must not gain in length.
     """
     scale = np.maximum(equation.scale, m_norm)
     small_residual = residual_norm <= _NORM_ROUNDINGS * eps * scale
     if small_residual.all():
         return small_residual  # m·(m − r) = −m·ρ, so there is no need to look.
-    defect = abs(row_dots(m, m - equation.r))
-    return defect <= _NORM_ROUNDINGS * eps * (scale**2 + m_norm * equation.r_norm)
+    operator = equation.operator
+    allowed = _NORM_ROUNDINGS * eps * (scale**2 + m_norm * equation.r_norm)
+    defect = row_dots(m, m - equation.r)
+    if operator.is_skew:
+        return abs(defect) <= allowed
+    return defect <= allowed + equation.h * operator.deficit * m_norm**2
 
 
 def rescaled(equation: Equation, m: Array, m_norm: Array, residual_norm: Array, c_is_zero: bool) -> tuple[Array, Array]:

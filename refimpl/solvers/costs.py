@@ -9,8 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from refimpl._core.arrays import to_host
-from refimpl.games.operator import Operator
+from refimpl.games.operator import Operator, TwoPlayerOperator
 from refimpl.solvers.factorisations import SparseFactorisation, SparseLU, SparseNormalEquations
 
 _ITERATION_OVERHEAD = 20_000
@@ -43,7 +42,7 @@ _PIVOTING_ROW = 50
 class SparseCosts:
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
-        self.entries = operator.matrix.stored_entries
+        self.entries = sum(part.stored_entries for part in operator.parts)
         memory_time = (2 * self.entries + 3 * operator.n) / operator.backend.product_speed
         self._product_time = _ITERATION_OVERHEAD + memory_time
 
@@ -55,16 +54,21 @@ class SparseCosts:
     @property
     def is_small(self) -> bool:
         """Whether ``factoring`` is known without looking at the graph."""
-        smaller = min(self.operator.p, self.operator.q)
-        return smaller <= _SMALL_SIDE and self.operator.n <= _SMALL_SIDE_SHARE * smaller
+        return self._side <= _SMALL_SIDE and self.operator.n <= _SMALL_SIDE_SHARE * self._side
+
+    @property
+    def _side(self) -> int:
+        """The size of the smallest matrix that could be factored."""
+        operator = self.operator
+        return min(operator.p, operator.q) if isinstance(operator, TwoPlayerOperator) else operator.n
 
     @cached_property
     def factoring(self) -> float:
         """The cost of this game's cheapest factorisation, or inf if that is out of reach."""
-        from refimpl.solvers.fill import factorisation_flops
+        from refimpl.backend.fill import factorisation_flops
 
         if self.is_small:
-            flops = min(min(self.operator.p, self.operator.q) ** 3, self.entries**2) / _SMALL_SIDE_SAVING
+            flops = min(self._side**3, self.entries**2) / _SMALL_SIDE_SAVING
         else:
             flops = factorisation_flops(self.cheapest.matrix(self.operator, 1.0))
         if flops > MOST_FLOPS:
@@ -75,10 +79,10 @@ class SparseCosts:
     def cheapest(self) -> SparseFactorisation:
         """The normal equations, unless a dense row would make them dense."""
         operator = self.operator
-        if operator.stores_G:
+        if not isinstance(operator, TwoPlayerOperator):
             return SparseLU()
         pairs = self._pairs[0 if operator.p >= operator.q else 1]
-        if pairs <= _SHORT_ROW * self.entries or min(operator.p, operator.q) <= _SMALL_SIDE:
+        if pairs <= _SHORT_ROW * self.entries or self._side <= _SMALL_SIDE:
             return SparseNormalEquations()
         return SparseLU()
 
@@ -90,7 +94,7 @@ class SparseCosts:
     @cached_property
     def _pairs(self) -> tuple[float, float]:
         """How many pairs of entries share a row, and a column. These bound the entries of AᵀA and of AAᵀ."""
-        A = to_host(self.operator.matrix.data)
+        A = self.operator.matrix.tosparse() if self.operator.is_skew else self.operator.whole_sparse()
         in_rows = np.square(np.diff(A.indptr), dtype=float).sum()
         in_columns = np.square(np.bincount(A.indices), dtype=float).sum()
         return float(in_rows), float(in_columns)

@@ -8,7 +8,7 @@ import numpy as np
 from refimpl._core.arrays import EPS, FLOAT64, Array, norm, power_of_two, random_vector, row_norms
 from refimpl.backend import TwoWaySolve
 from refimpl.games.operator import KERNEL_ROUNDINGS, Block
-from refimpl.solvers import lsqr
+from refimpl.solvers import golub_kahan
 from refimpl.solvers.budget import Budget
 from refimpl.solvers.equation import Equation, Task
 from refimpl.solvers.factorisations import Factorisation
@@ -72,9 +72,9 @@ class Direct(RefinedSolver, EquilibriumSolver):
 
         everything = slice(None)
         block = Block(everything, everything, removed, partial(removed, transposed=True))
-        run = lsqr.Run(operator, block, F, target, _removed_share(h * operator.kernel_level))
+        run = golub_kahan.Run(operator, block, F, target, _removed_share(h * operator.kernel_level))
         try:
-            found = lsqr.finish([run], budget, cost=0)
+            found = golub_kahan.finish([run], budget, cost=0)
         except Stalled as stall:
             stall.best = None  # It is a y, and no step.
             raise
@@ -106,9 +106,8 @@ class Direct(RefinedSolver, EquilibriumSolver):
         return 1 / gain
 
     def _resolvent(self, rows: Array, budget: Budget, transposed: bool = False) -> Array:
-        """K or Kᵀ times the rows. Kᵀ is the K of −h."""
-        h = -self.task.h if transposed else self.task.h
-        equation = Equation(self.operator, h, rows, scale=np.zeros(1))
+        """K or Kᵀ times the rows."""
+        equation = Equation(self.operator, self.task.h, rows, np.zeros(1), transposed)
         try:
             return refine(equation, partial(self.correct, transposed=transposed), Rounding(FLOAT64), budget).m
         except Stalled as stall:

@@ -44,8 +44,9 @@ class Task:
 class Equation:
     """(I + hG) m = r for each row of r. An error counts relative to the larger of ‖m‖ and ``scale``."""
 
-    def __init__(self, operator: Operator, h: float, r: Array, scale: Array) -> None:
+    def __init__(self, operator: Operator, h: float, r: Array, scale: Array, transposed: bool = False) -> None:
         self.operator = operator
+        self._times_G = operator.apply_transposed if transposed else operator.apply
         self.h = h
         self.r = r
         self.r_norm = row_norms(r)
@@ -53,7 +54,7 @@ class Equation:
 
     def residual(self, m: Array) -> Array:
         """ρ = r − (I + hG) m."""
-        residual = self.operator.apply(m, -self.h)
+        residual = self._times_G(m, -self.h)
         residual -= m
         residual += self.r
         return residual
@@ -61,14 +62,16 @@ class Equation:
     def noise(self, m_norm: Array) -> Array:
         """The norm of a residual that is rounding alone. No solver can be asked for less."""
         operator = self.operator
-        product = operator.matrix.product_eps * abs(self.h) * operator.bounds.norm * m_norm
+        product = operator.product_eps * self.h * operator.bounds.norm * m_norm
         return _TYPICAL_ROUNDINGS * (EPS[FLOAT64] * self.r_norm + product)
 
     def error(self, m_norm: Array, residual_norm: Array) -> Array:
         """A bound on the error of m. Since ‖(I + hG)⁻¹‖ ≤ 1, it is the residual plus the worst rounding of that."""
-        in_product = abs(self.h) * self.operator.bounds.rounding * m_norm
+        in_product = self.h * self.operator.bounds.rounding * m_norm
         in_sums = 2 * EPS[FLOAT64] * (self.r_norm + m_norm)
-        return (residual_norm + in_product + in_sums) * BOUND_MARGIN
+        # That 1 is a little more if rounding has left the symmetric part of G a negative eigenvalue.
+        inverse_norm = 1 / (1 - self.h * self.operator.deficit)
+        return (residual_norm + in_product + in_sums) * inverse_norm * BOUND_MARGIN
 
 
 class StepEquation(Equation):

@@ -9,6 +9,7 @@ import numpy as np
 from refimpl._core.arrays import FLOAT64, Array, to_host
 from refimpl.backend import Solve, TwoWaySolve
 from refimpl.games.operator import Operator, TwoPlayerOperator
+from refimpl.solvers.planes import Planes
 
 
 class Factorisation(ABC):
@@ -27,14 +28,28 @@ class SparseFactorisation(Factorisation):
 
 
 class DenseLU(Factorisation):
-    """LU with partial pivoting, for a game given by G."""
+    """LU of the whole of I + hG, with partial pivoting."""
 
     def factor(self, operator: Operator, h: float, dtype: np.dtype) -> TwoWaySolve:
-        shifted = operator.dense().astype(dtype, order="C")
+        shifted = operator.whole_dense().astype(dtype, order="C")
         shifted *= h
         diagonal = shifted.reshape(-1)[:: operator.n + 1]
         diagonal += 1
         return operator.backend.lu(shifted)
+
+
+class ByPlanes(Factorisation):
+    """The invariant planes of a skew game, in each of which I + hG multiplies by 1 − ihω. It is stable at any h."""
+
+    def factor(self, operator: Operator, h: float, dtype: np.dtype) -> TwoWaySolve:
+        planes = Planes(operator)
+
+        def solve(r: Array, transposed: bool = False) -> Array:
+            signed_h = -h if transposed else h
+            z = planes.coordinates(r)
+            return planes.states(z / (1 - 1j * signed_h * planes.omega)) + planes.outside(r, z)
+
+        return solve
 
 
 @dataclass(frozen=True)
@@ -48,15 +63,10 @@ class SparseLU(SparseFactorisation):
     pivoting: bool = False
 
     def matrix(self, operator: Operator, h: float) -> Any:
-        import scipy.sparse
-
-        stored = h * to_host(operator.matrix.astype(FLOAT64).data)
-        if operator.stores_G:
-            return stored
-        return scipy.sparse.bmat([[None, stored], [-stored.T, None]], format="csr")
+        return h * operator.whole_sparse()
 
     def factor(self, operator: Operator, h: float, dtype: np.dtype) -> TwoWaySolve:
-        from refimpl.solvers.sparse_lu import SparseFactors
+        from refimpl.backend.sparse_lu import SparseFactors
 
         return SparseFactors(self.matrix(operator, h), operator.backend, self.pivoting).solve
 
@@ -108,6 +118,6 @@ class SparseNormalEquations(NormalEquations, SparseFactorisation):
         return hA.T @ hA if operator.p >= operator.q else hA @ hA.T
 
     def _factor_smaller(self, operator: Operator, h: float, dtype: np.dtype) -> Solve:
-        from refimpl.solvers.sparse_lu import SparseFactors
+        from refimpl.backend.sparse_lu import SparseFactors
 
         return SparseFactors(self.matrix(operator, h), operator.backend, pivoting=False).solve

@@ -18,7 +18,7 @@ _DEFAULT_CALLS = 100_000
 
 class FixedPoint(IterativeSolver):
     name = "fixed_point"
-    remedy = "It needs η‖G‖ < 2. Use solver='minres' or 'chebyshev', which converge at every step size."
+    remedy = "It needs η‖G‖ < 2. Use solver='auto', or 'minres' on a skew game, which converge at every step size."
 
     def default_calls(self) -> float:
         return _DEFAULT_CALLS

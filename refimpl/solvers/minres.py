@@ -1,31 +1,42 @@
 """The minimal-residual iteration: the best answer that any method can build from the same products.
 
 With αₖ = ‖residual‖²/‖(I + hG) pₖ‖², the recurrence gives the iterates of full GMRES, but keeps only three
-vectors. Its limit for an infinite h is LSQR.
+vectors. Its limit for an infinite h is LSQR, which it inherits.
 """
 
-import math
+from functools import cached_property
 
 from refimpl._core.arrays import Array
 from refimpl.backend import Scalar
-from refimpl.solvers import lsqr, recurrence
+from refimpl.solvers import congruence, recurrence
 from refimpl.solvers.budget import Budget
-from refimpl.solvers.protocol import EquilibriumSolver, LeastSquares
-from refimpl.solvers.refined import IterativeSolver
-
-_LEAST_CALLS = 2000
-_CALLS_PER_UNKNOWN = 500
-"""In exact arithmetic it ends within n products. Rounding can delay that a hundredfold on a graded spectrum."""
+from refimpl.solvers.equation import Task
+from refimpl.solvers.lsqr import Lsqr
 
 
-class Minres(IterativeSolver, EquilibriumSolver):
+class Minres(Lsqr):
+    """For a skew game, or a quadratic one whose diagonal P and Q can be scaled away."""
+
     name = "minres"
 
-    def default_calls(self) -> float:
-        return min(super().default_calls(), _LEAST_CALLS + _CALLS_PER_UNKNOWN * self.operator.n)
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        if not congruence.has_diagonal_regularisers(task.operator):
+            task.operator.require_skew("solver='minres'")
+
+    @cached_property
+    def _scaled_game(self) -> congruence.ScaledCoupling:
+        return congruence.ScaledCoupling(self.operator, self.task.h)
 
     def iterate(self, r: Array, target: float, budget: Budget) -> Array:
-        return recurrence.iterate(self.operator, self.task.h, r, target, budget, weights=self)
+        if self.operator.is_skew:
+            return recurrence.iterate(self.operator, self.task.h, r, target, budget, weights=self)
+        game = self._scaled_game
+        S = game.scales.astype(r.dtype, copy=False)
+        # The true residual is S⁻¹ times that of the scaled game.
+        m = recurrence.iterate(game, self.task.h, S * r, target * game.least_scale, budget, weights=self)
+        m *= S
+        return m
 
     def weight(self, residual_squared: Scalar, p_squared: Scalar, w_squared: Scalar, floor: float) -> Scalar:
         # ‖(I + hG)p‖² = ‖p‖² + ‖w‖², since p·Gp = 0.
@@ -33,14 +44,6 @@ class Minres(IterativeSolver, EquilibriumSolver):
 
     def check(self, residual_squared: float) -> None:
         """The least residual cannot grow."""
-
-    def least_squares(self, F: Array, target: float, budget: Budget) -> LeastSquares:
-        operator = self.operator
-        blocks = operator.blocks()
-        # Each player has a system of its own, which may be done sooner than the other's.
-        share = target / math.sqrt(len(blocks))
-        runs = [lsqr.Run(operator, block, F, share, operator.kernel_level) for block in blocks]
-        return lsqr.finish(runs, budget, cost=2 / len(blocks))
 
 
 SOLVER = Minres

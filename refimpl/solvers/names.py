@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias, get_args
 
 from refimpl.solvers.protocol import Solver
 
-SolverName: TypeAlias = Literal["auto", "direct", "schur", "fixed_point", "chebyshev", "gmres", "minres"]
+SolverName: TypeAlias = Literal["auto", "direct", "schur", "fixed_point", "chebyshev", "gmres", "lsqr", "minres"]
 """The planner makes the first two. Each other is the ``SOLVER`` of this folder's file of that name."""
 
 SOLVERS: tuple[SolverName, ...] = get_args(SolverName)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from refimpl.solvers.budget import Budget
-from refimpl.solvers.protocol import Solver, Stalled
+from refimpl.solvers.protocol import Method, Stalled
 
-SomeSolver = TypeVar("SomeSolver", bound=Solver, covariant=True)
+SomeSolver = TypeVar("SomeSolver", bound=Method, covariant=True)
 Result = TypeVar("Result")
 
 
@@ -27,7 +27,7 @@ class Attempt(Generic[SomeSolver]):
 class Failure(Exception):
     """No solver gave an answer. ``stall`` says why ``solver``, the last one that ran, did not."""
 
-    def __init__(self, solver: Solver, stall: Stalled, out_of_memory: bool) -> None:
+    def __init__(self, solver: Method, stall: Stalled, out_of_memory: bool) -> None:
         super().__init__(str(stall))
         self.solver = solver
         self.stall = stall

@@ -38,7 +38,7 @@ class Planes:
     def backward_error(self) -> float:
         """How far G may be, in the Frobenius norm, from the matrix that has exactly these planes."""
         largest = float(self.omega[0]) if len(self.omega) else 0.0
-        unseen = self.operator.bounds.rounding if self.operator.matrix.product_eps > EPS[FLOAT64] else 0.0
+        unseen = self.operator.bounds.rounding if self.operator.product_eps > EPS[FLOAT64] else 0.0
         return self.orthogonality * largest + unseen
 
     @property

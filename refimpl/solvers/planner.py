@@ -1,9 +1,9 @@
 """Which solvers to try, and in which order. ``solve`` is planned as the step with an infinite h.
 
 There are three families. Products need no setup and little memory, but their number grows with the stiffness
-or the condition. A factorisation does not mind either, but may fill in. The invariant planes always work, but
-need a dense matrix. So the order is products, factorisations, planes, and the question is how long to give
-the products: as long as a factorisation would take. That never costs more than twice the better choice.
+or the condition. A factorisation does not mind either, but may fill in. A decomposition, such as that into
+invariant planes, always works, but needs a dense matrix. They are tried in that order, and the question is how
+long to give the products: as long as a factorisation would take. That costs at most twice the better choice.
 """
 
 import math
@@ -12,33 +12,23 @@ from dataclasses import replace
 from typing import Any
 
 from refimpl._core.arrays import FLOAT32, FLOAT64
-from refimpl.games.dense import DenseMatrix
-from refimpl.games.operator import DENSE_LIMIT
-from refimpl.games.sparse import SparseMatrix
 from refimpl.solvers import recurrence
 from refimpl.solvers.costs import SparseCosts
 from refimpl.solvers.direct import Direct
 from refimpl.solvers.equation import Task
-from refimpl.solvers.factorisations import DenseLU, Factorisation, NormalEquations, SparseLU
-from refimpl.solvers.minres import Minres
-from refimpl.solvers.names import SolverChoice, solver_class
+from refimpl.solvers.factorisations import Factorisation, SparseLU
+from refimpl.solvers.methods import methods_for
+from refimpl.solvers.names import solver_class
 from refimpl.solvers.plan import Attempt, Plan, Skipped
 from refimpl.solvers.projection import Projection
-from refimpl.solvers.protocol import Solver
+from refimpl.solvers.protocol import Method
 from refimpl.solvers.refined import FLOAT32_STIFFNESS
-from refimpl.solvers.schur import Schur
 
 SMALL_GAME = 200
 """Up to this many unknowns, any dense method takes about a millisecond, and choosing would take longer."""
 
 _THIN_GAME = 32
 """If one player has at most so many unknowns, the planes cost less than the products of restarts."""
-
-_QUICK_PLANES = 5e8
-"""The planes of a p × q matrix take about p·q·min(p, q) nanoseconds. Up to this, they count as always at hand."""
-
-_LARGEST_PLANES = DENSE_LIMIT // 4
-"""The most entries of a matrix whose planes are a fair last resort: about a minute's work."""
 
 _LARGE_GAME = 100_000
 _LARGE_GAME_PATIENCE = 20
@@ -53,6 +43,9 @@ _FIRST_LOOK = 3
 _LAST_RESORT_PATIENCE = 20
 _LEAST_PATIENCE = 2000
 """Where a factorisation has failed, products get this many times its cost, and at least this many in all."""
+
+_NANOSECONDS_PER_UNKNOWN = 100
+"""A guess at what a caller's operator takes for a product."""
 
 _STIFF_FOR_PRODUCTS = 1e6
 """From this h‖G‖ on, the rounding of a product exceeds the default tolerance, and minres spends its time on that."""
@@ -85,51 +78,51 @@ def plan(task: Task, solver: SolverChoice = "auto") -> Plan[Any]:
     return Plan([_plainly(solver_class(solver)(task))])
 
 
-def _plainly(solver: Solver) -> Attempt[Any]:
+def _plainly(solver: Method) -> Attempt[Any]:
     return Attempt(solver, lambda: [solver.allowance()])
 
 
 class _Planner:
     def __init__(self, task: Task, may_iterate: bool) -> None:
-        operator = task.operator
-        self.operator = operator
+        self.operator = task.operator
+        self.methods = methods_for(self.operator)
+        self.storage = self.operator.storage
+        self.costs = SparseCosts(self.operator) if self.storage == "sparse" else None
         self.is_step = task.h < math.inf
-        self.is_dense = isinstance(operator.matrix, DenseMatrix)
-        self.costs = SparseCosts(operator) if isinstance(operator.matrix, SparseMatrix) else None
-        self.is_matrix_free = not self.is_dense and self.costs is None
         self.may_iterate = may_iterate
 
-        entries = operator.p * operator.q
-        self.planes_fit = self.is_dense or entries <= _LARGEST_PLANES
-        if self.is_matrix_free and may_iterate and task.max_calls is not None:
-            self.planes_fit = False  # Finding the entries would take more products than the caller allows.
-        planes_are_quick = self.is_dense or entries * min(operator.p, operator.q) <= _QUICK_PLANES
-        self.task = replace(task, strict=self.planes_fit and planes_are_quick)
+        self.may_decompose = self.methods.decomposition_fits()
+        if self.storage == "matrix_free" and may_iterate and task.max_calls is not None:
+            self.may_decompose = False  # Finding the entries would take more products than the caller allows.
+        strict = self.may_decompose and self.methods.decomposition_is_quick()
+        self.task = task if strict else replace(task, strict=False)
 
     def attempts(self) -> Attempts:
         small = self.operator.n <= SMALL_GAME
-        thin = self.is_dense and min(self.operator.p, self.operator.q) <= _THIN_GAME
-        planes_are_best = not self.is_step and self.planes_fit and (small or thin)
-        if planes_are_best or (self.is_step and self._out_of_range()):
-            yield _plainly(Schur(self.task))
+        thin = self.storage == "dense" and min(self.methods.decomposed_shape()) <= _THIN_GAME
+        decomposition_is_best = not self.is_step and self.may_decompose and (small or thin)
+        if decomposition_is_best or (self.is_step and self._out_of_range()):
+            yield from self._decompositions()
             return
 
-        iterates = self.may_iterate and (self.is_matrix_free or (self.costs is not None and not small))
-        if iterates and self.is_matrix_free:
+        if self.may_iterate and self.storage == "matrix_free":
             yield from self._products(self._matrix_free_allowances)
-        elif iterates:
-            yield from self._products(self._first_allowances)
-
-        if not self.is_matrix_free or (not self.may_iterate and self.is_step):
+        else:
+            if self.may_iterate and self.storage == "sparse" and not small:
+                yield from self._products(self._first_allowances)
             yield from self._factorisations()
 
-        if self.planes_fit or not self.may_iterate:
-            yield _plainly(Schur(self.task))
-        elif self.costs is not None:
+        if self.may_decompose:
+            yield from self._decompositions()
+        elif self.may_iterate and self.storage != "matrix_free":
             yield from self._products(self._last_allowances)
 
+    def _decompositions(self) -> Attempts:
+        return map(_plainly, self.methods.decompositions(self.task))
+
     def _out_of_range(self) -> bool:
-        limit = _FACTORED_STIFFNESS if self.task.strict else _PROJECTED_STIFFNESS
+        may_project = not self.task.strict and (self.may_iterate or self.storage != "matrix_free")
+        limit = _PROJECTED_STIFFNESS if may_project else _FACTORED_STIFFNESS
         return not self.task.stiffness < limit
 
     def _projects(self, stiffness: float) -> bool:
@@ -141,15 +134,25 @@ class _Planner:
     # Products.
 
     def _products(self, allowances: Callable[[float], Iterator[float]]) -> Attempts:
-        minres = Minres(self.task)
-        solver = Projection(self.task, minres) if self._projects(_STIFF_FOR_PRODUCTS) else minres
-        yield Attempt(solver, lambda: allowances(minres.allowance()))
+        task = self.task
+        iterative = self.methods.iterative(task)
+
+        def its_allowances() -> Iterator[float]:
+            return allowances(iterative.allowance())
+
+        if self._projects(_STIFF_FOR_PRODUCTS):
+            yield Attempt(Projection(task, iterative), its_allowances)
+            return
+        first = self.methods.first_iterative(task) if self.is_step else None
+        if first is not None:
+            yield Attempt(first, its_allowances)
+        yield Attempt(iterative, its_allowances)
 
     def _matrix_free_allowances(self, most: float) -> Iterator[float]:
-        if self.planes_fit and not (self.is_step and self._expected_products() < most / 2):
-            # The planes need a product for each row, and then about side³ nanoseconds.
-            side = min(self.operator.p, self.operator.q)
-            most = min(most, _LEAST_PATIENCE + side**2 / 100)
+        if self.may_decompose and not self._expected_products() < most / 2:
+            # A decomposition needs a product for each row, and then about side³ nanoseconds.
+            side = min(self.methods.decomposed_shape())
+            most = min(most, _LEAST_PATIENCE + side**2 / _NANOSECONDS_PER_UNKNOWN)
         yield most
 
     def _first_allowances(self, most: float) -> Iterator[float]:
@@ -170,10 +173,10 @@ class _Planner:
             raise Skipped
 
     def _last_allowances(self, most: float) -> Iterator[float]:
-        assert self.costs is not None
-        if self.costs.factoring == math.inf:
+        factoring = 0.0 if self.costs is None else self.costs.factoring
+        if factoring == math.inf:
             raise Skipped  # The products have had their whole budget.
-        patience = max(_LEAST_PATIENCE, _LAST_RESORT_PATIENCE * self.costs.factoring)
+        patience = max(_LEAST_PATIENCE, _LAST_RESORT_PATIENCE * factoring)
         yield self.task.max_calls or min(most, patience)
 
     def _expected_products(self) -> float:
@@ -196,20 +199,21 @@ class _Planner:
                 yield self._if_affordable(restarts, patience)
             return
 
-        if self._projects(_STIFF) and not self.is_matrix_free:
+        if self._projects(_STIFF) and self.storage != "matrix_free":
             for restarts, patience in self._restarts():
                 yield self._if_affordable(Projection(task, restarts), patience)
         if task.stiffness >= _FACTORED_STIFFNESS:
             return
-        for factorisation in self._ways_to_factor():
-            if self.costs is None and task.dtype == FLOAT32 and task.stiffness < FLOAT32_STIFFNESS:
-                yield _plainly(Direct(task, factorisation, FLOAT32))
+        ways = list(self._ways_to_factor())
+        if self.costs is None and task.dtype == FLOAT32 and task.stiffness < FLOAT32_STIFFNESS:
+            yield _plainly(Direct(task, ways[0], FLOAT32))
+        for factorisation in ways:
             yield self._if_affordable(Direct(task, factorisation), math.inf)
 
     def _ways_to_factor(self) -> Iterator[Factorisation]:
         """From the cheapest to the most stable."""
         if self.costs is None:
-            yield DenseLU() if self.operator.stores_G else NormalEquations()
+            yield from self.methods.dense_factorisations()
             return
         yield self.costs.cheapest
         if self.costs.allows_pivoting:
@@ -225,13 +229,13 @@ class _Planner:
         stiffnesses = sorted({min(stiffness, tangent / edge) for stiffness, tangent in limits})
         for stiffness in stiffnesses:
             task = replace(self.task, h=stiffness / operator.norm, dtype=FLOAT64)
-            is_last = stiffness == stiffnesses[-1] and not self.planes_fit
+            is_last = stiffness == stiffnesses[-1] and not self.may_decompose
             patience = _RESTART_PATIENCE * (_LAST_RESORT_PATIENCE if is_last else 1)
             ways = list(self._ways_to_factor())
             for factorisation in ways if stiffness > _STIFF else ways[:1]:
                 yield Direct(task, factorisation), patience
 
-    def _if_affordable(self, solver: Solver, patience: float) -> Attempt[Any]:
+    def _if_affordable(self, solver: Method, patience: float) -> Attempt[Any]:
         def allowances() -> list[float]:
             if self.may_iterate and self.costs is not None and self.costs.factoring == math.inf:
                 raise Skipped

@@ -8,7 +8,7 @@ from refimpl._core.arrays import EPS, FLOAT64, Array, norm, power_of_two
 from refimpl.solvers.budget import Budget
 from refimpl.solvers.equation import StepEquation, Task
 from refimpl.solvers.judge import Goal, Rounding
-from refimpl.solvers.protocol import Answer, EquilibriumSolver, OutOfBudget, Stalled
+from refimpl.solvers.protocol import Answer, EquilibriumSolver, OutOfBudget, Solver, Stalled
 from refimpl.solvers.refined import RefinedSolver
 
 
@@ -32,7 +32,8 @@ class Projection(RefinedSolver):
         try:
             return super().step(equation, budget)
         except Stalled as stall:
-            if isinstance(stall, OutOfBudget) or self.inner.task.h != self.task.h:
+            takes_this_step = self.inner.task.h == self.task.h
+            if isinstance(stall, OutOfBudget) or not takes_this_step or not isinstance(self.inner, Solver):
                 raise
         return self.inner.step(equation, budget)
 

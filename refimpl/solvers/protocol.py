@@ -20,8 +20,8 @@ class Stalled(Exception):
 class OutOfBudget(Stalled):
     """A solver that might have gone on had no products left."""
 
-    def __init__(self, budget: Budget, best: Array | None = None) -> None:
-        super().__init__(f"its budget of {budget.allowed:.0f} operator calls ran out", best)
+    def __init__(self, budget: Budget) -> None:
+        super().__init__(f"its budget of {budget.allowed:.0f} operator calls ran out")
 
 
 class Answer(NamedTuple):
@@ -45,8 +45,8 @@ class LeastSquares(NamedTuple):
     """How much of d may lie in the kernel, beyond the eps·condition·‖d‖ of any solver."""
 
 
-class Solver(ABC):
-    """A way to take a step. It is made once for a game and a step size, and may keep what it factors."""
+class Method:
+    """What both kinds of solver share. One is made once for a task, and may keep what it factors."""
 
     name: str
     """What a result reports as its ``solver``."""
@@ -57,20 +57,24 @@ class Solver(ABC):
         self.task = task
         self.operator = task.operator
 
-    def prepare(self) -> None:  # noqa: B027
+    def prepare(self) -> None:
         """Do now the work that all steps share."""
 
     def allowance(self) -> float:
-        """How many products it may spend on one step."""
+        """How many products it may spend on one call."""
         return math.inf
+
+
+class Solver(Method, ABC):
+    """A way to take a step."""
 
     @abstractmethod
     def step(self, equation: StepEquation, budget: Budget) -> Answer:
         """The step from ``equation.x``. If there is no good one, it raises ``Stalled``."""
 
 
-class EquilibriumSolver(Solver):
-    """A solver that also takes the step with an infinite h, which lands on the nearest equilibrium."""
+class EquilibriumSolver(Method, ABC):
+    """A way to take the step with an infinite h, which lands on the nearest equilibrium."""
 
     @abstractmethod
     def least_squares(self, F: Array, target: float, budget: Budget) -> LeastSquares:

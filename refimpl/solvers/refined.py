@@ -89,8 +89,9 @@ class IterativeSolver(RefinedSolver):
 
     def _centre(self, equation: StepEquation, midpoint: Midpoint) -> tuple[Array, Array]:
         m, residual, m_norm, residual_norm = midpoint
-        if not (residual_norm <= self.goal().allowed(equation, midpoint)).all():
-            # A residual above the tolerance is the rounding of a stiff product. It says nothing of m's error.
+        # A residual above the tolerance is the rounding of a stiff product. It says nothing of m's error.
+        informative = (residual_norm <= self.goal().allowed(equation, midpoint)).all()
+        if not (informative and self.operator.is_skew):
             return super()._centre(equation, midpoint)
         mended = conservation.mend_residual(equation, m, m_norm, residual)
         return conservation.reflected(equation, equation.scaled_x(), m, residual), mended

@@ -6,15 +6,19 @@ from functools import cached_property
 from refimpl._core.arrays import FLOAT64, Array, row_norms
 from refimpl.solvers.budget import Budget
 from refimpl.solvers.closed_form import ClosedFormSteps
-from refimpl.solvers.equation import StepEquation
+from refimpl.solvers.equation import StepEquation, Task
 from refimpl.solvers.judge import Midpoint
 from refimpl.solvers.planes import Planes
-from refimpl.solvers.protocol import Answer, EquilibriumSolver, LeastSquares
+from refimpl.solvers.protocol import Answer, EquilibriumSolver, LeastSquares, Solver
 
 
-class Schur(EquilibriumSolver):
+class Schur(Solver, EquilibriumSolver):
     name = "schur"
     remedy = "Use solver='auto', which needs no dense matrix."
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        task.operator.require_skew("solver='schur'")
 
     @cached_property
     def _planes(self) -> Planes:

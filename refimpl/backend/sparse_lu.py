@@ -9,8 +9,8 @@ from scipy.sparse.linalg import spilu, splu
 
 from refimpl._core.arrays import Array
 from refimpl._core.interrupts import InBackground
-from refimpl.backend import Backend
-from refimpl.solvers.fill import hubs
+from refimpl.backend.dense import DenseKernels
+from refimpl.backend.fill import hubs
 
 _QUICK_UNKNOWNS = 2000
 """Up to this size even a full matrix is factored within about a second, so no thread is started."""
@@ -24,7 +24,7 @@ _NARROW_PANELS = {"panel_size": 4, "relax": 1}
 class SparseFactors:
     """The factors of I + M, for a sparse M on the host with a symmetric pattern."""
 
-    def __init__(self, M: Any, backend: Backend, pivoting: bool) -> None:
+    def __init__(self, M: Any, backend: DenseKernels, pivoting: bool) -> None:
         shifted = sp.csc_array(M + sp.identity(M.shape[0], format="csr"))
         factor = partial(_factor, shifted, pivoting)
         self._background = InBackground(factor) if M.shape[0] > _QUICK_UNKNOWNS else None
@@ -44,6 +44,21 @@ class SparseFactors:
         solution = self._xp.empty_like(rows)
         solution[:, self._order] = solve(rows[:, self._order])
         return solution
+
+
+def has_positive_pivots(S: Any, shift: float) -> bool:
+    """Whether S + shift·I is positive definite, for a symmetric S on the host."""
+    shifted = sp.csc_array(S + shift * sp.identity(S.shape[0], format="csr"))
+
+    def test() -> bool:
+        try:
+            factors, _ = _factor(shifted, pivoting=False)
+        except np.linalg.LinAlgError:
+            return False
+        # SuperLU leaves the diagonal only where it meets a zero there.
+        return bool((factors.perm_r == factors.perm_c).all() and (factors.U.diagonal() > 0).all())
+
+    return InBackground(test).result if S.shape[0] > _QUICK_UNKNOWNS else test()
 
 
 def _factor(matrix: Any, pivoting: bool) -> tuple[Any, Array | None]:
