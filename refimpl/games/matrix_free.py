@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -34,13 +35,16 @@ class MatrixFree(Matrix):
         super().__init__(data)
         self.is_transposed = is_transposed
         self.factor = factor
-        self.xp = namespace(data)
 
     @classmethod
     def checked(cls, given: Any, name: str, skew: bool) -> tuple[Self, float]:
         matrix = cls(given)
         inputs.working_dtype(np.dtype(given.dtype), name)
         return matrix, matrix._probe(name, skew)
+
+    @property
+    def xp(self) -> ModuleType:
+        return namespace(self.data)
 
     @property
     def shape(self) -> tuple[int, int]:

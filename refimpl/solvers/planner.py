@@ -18,7 +18,7 @@ from refimpl.solvers.direct import Direct
 from refimpl.solvers.equation import Task
 from refimpl.solvers.factorisations import Factorisation, SparseLU
 from refimpl.solvers.methods import methods_for
-from refimpl.solvers.names import solver_class
+from refimpl.solvers.names import SolverChoice, solver_class
 from refimpl.solvers.plan import Attempt, Plan, Skipped
 from refimpl.solvers.projection import Projection
 from refimpl.solvers.protocol import Method
