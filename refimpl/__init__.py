@@ -20,6 +20,7 @@ __all__ = [
     "baselines",
     "cayley",
     "derivatives",
+    "nash",
     "oracle",
     "rotation_angle",
     "skew_schur",
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from refimpl.linear.advance import advance
     from refimpl.linear.batch import step_batch
     from refimpl.linear.cayley import cayley, rotation_angle
+    from refimpl.linear.nash import nash
     from refimpl.linear.schur import skew_schur
     from refimpl.linear.solve import solve
     from refimpl.linear.step import Stepper, step
@@ -54,6 +56,7 @@ _HOMES = {
     "baselines": "baselines",
     "cayley": "linear.cayley",
     "derivatives": "derivatives",
+    "nash": "linear.nash",
     "oracle": "oracle",
     "rotation_angle": "linear.cayley",
     "skew_schur": "linear.schur",

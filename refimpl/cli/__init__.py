@@ -19,6 +19,7 @@ from refimpl.cli.console import say
 
 COMMANDS = {
     "solve": "find the equilibrium of a game",
+    "nash": "find the mixed strategies of a payoff table",
     "vectors": "write the test cases and their certified answers as JSON",
     "check": "check an implementation against the oracle",
     "verify": "say whether stored outputs are right for their inputs",

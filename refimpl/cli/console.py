@@ -23,7 +23,7 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def progress_line() -> Iterator[Callable[[int, float], None] | None]:
+def progress_line(measure: str = "residual") -> Iterator[Callable[[int, float], None] | None]:
     """A solver's ``progress`` callback that keeps one line of a terminal up to date, or None without a terminal."""
     if not sys.stderr.isatty():
         yield None
@@ -31,12 +31,12 @@ def progress_line() -> Iterator[Callable[[int, float], None] | None]:
     start = time.monotonic()
     last_update = start
 
-    def show(calls: int, residual: float) -> None:
+    def show(calls: int, distance: float) -> None:
         nonlocal last_update
         now = time.monotonic()
         if now - last_update > _SECONDS_BETWEEN_UPDATES:
             last_update = now
-            _overwrite_line(f"{now - start:.0f} s, {calls:,} products, residual {residual:.1e}")
+            _overwrite_line(f"{now - start:.0f} s, {calls:,} products, {measure} {distance:.1e}")
 
     _overwrite_line("solving")
     try:

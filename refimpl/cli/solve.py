@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,9 @@ from refimpl._core.arrays import Array, to_host
 from refimpl.backend import resolve
 from refimpl.cli.console import printable, progress_line
 from refimpl.cli.reading import add_text_arguments, say_what_was_read, text_options
+from refimpl.cli.writing import check_out, console_beside
 from refimpl.io import files
-from refimpl.io.output import is_standard_output, replacing
+from refimpl.io.output import replacing
 from refimpl.io.table import Table, describe, settle
 
 _VECTORS = ("a", "b", "c", "x0")
@@ -57,7 +57,7 @@ def run(options: argparse.Namespace) -> int:
         raise ValueError(
             f"{options.file}: read as {describe(matrix.shape)}, but with no constant term and no start the answer is "
             f"zero for every matrix. Give {'--c' if options.skew else '--a, --b'} or --x0. The strategies of solve "
-            "are any real vectors, not probabilities."
+            "are any real vectors, not probabilities. For mixed strategies, use cayley-midpoint nash."
         )
     say_what_was_read(options.file, matrix)
     for option, table in tables.items():
@@ -88,15 +88,8 @@ def _check_options(options: argparse.Namespace) -> None:
         raise ValueError("--a and --b belong to a payoff matrix. With --skew, give --c.")
     if options.c and not options.skew:
         raise ValueError("--c belongs to a skew G. Add --skew, or give --a and --b.")
-    if options.out is None:
-        return
-    if options.out.is_dir() or not options.out.parent.is_dir():
-        raise ValueError(f"{options.out}: --out must name a file in a folder that exists.")
     # The start is not among these: a run may go on from its own earlier output.
-    for name in filter(None, [options.file, options.a, options.b, options.c]):
-        path, _ = files.split(name)
-        if path.is_file() and options.out.exists() and options.out.samefile(path):
-            raise ValueError(f"{options.out}: --out would overwrite an input.")
+    check_out(options.out, filter(None, [options.file, options.a, options.b, options.c]))
 
 
 def _read(options: argparse.Namespace) -> tuple[Table, dict[str, Table]]:
@@ -143,13 +136,11 @@ def _game(options: argparse.Namespace, matrix: Table, vectors: dict[str, Array])
 
 def _deliver(options: argparse.Namespace, x: Array, summary: dict[str, Any]) -> None:
     """Write or print x, and print the summary."""
-    console = sys.stdout
+    console = console_beside(options.out)
     if options.out is None:
         outcome = f"x = {np.array2string(x, precision=12)}"
         answer = {"x": x.tolist()} if options.json else {}
     else:
-        if is_standard_output(options.out):
-            console = sys.stderr  # Text among the array's bytes would spoil them.
         with replacing(options.out) as file:
             np.save(file, x)
         outcome = f"wrote {printable(str(options.out))}"

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from refimpl import ConvergenceError
 from validation import storage
-from validation.fuzz import advance, cayley, drift, optimizer, solve, step
+from validation.fuzz import advance, cayley, drift, nash, optimizer, solve, step
 from validation.fuzz.draw import Draw, FairRefusal, WrongAnswer
 from validation.machine import describe, versions
 
@@ -38,6 +38,7 @@ CALLS = {
     "solve, exact games": Call(solve.judge_exact, weight=50),
     "solve, large games": Call(solve.judge_large, weight=3),
     "Stepper, drift": Call(drift.judge, weight=3),
+    "nash": Call(nash.judge, weight=50),
     "optimizer": Call(optimizer.judge, weight=25),
 }
 

@@ -1,0 +1,1 @@
+"""``nash``, against linear programming and regret matching."""
