@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from validation import storage
 from validation.bench import cayley, certified, cliffs, dense, equilibrium, krylov, repeated, schur, timing, training
+from validation.bench.nash import races as nash
 from validation.bench.plan import Plan
 from validation.bench.timing import Origin, Race, Row
 from validation.machine import describe, versions
@@ -30,9 +31,12 @@ GROUPS = {
     "oracle": Group(certified.races, (certified.TITLE,)),
     "training": Group(training.races, (training.ADAM, training.MIDPOINT)),
 }
-"""The groups of races. The group "cliffs" has no peers, and a file of its own."""
+"""The groups of races that share a result file."""
 
-ALL = (*GROUPS, "cliffs")
+WITH_OWN_FILE = {"cliffs": cliffs.main, "nash": nash.main}
+"""The groups in which a call may be stopped at a time limit, so that their rows are of another kind."""
+
+ALL = (*GROUPS, *WITH_OWN_FILE)
 ON_DEVICE = ("cayley", "krylov", "dense")
 
 
@@ -94,8 +98,8 @@ def main(plan: Plan, groups: Sequence[str] | None, out: Path) -> int:
         if not find_spec(peer):
             print(f"{peer} is not installed, so it is left out as a peer.")
     for name in groups:
-        if name == "cliffs":
-            cliffs.main(plan, out)
+        if name in WITH_OWN_FILE:
+            WITH_OWN_FILE[name](plan, out)
         else:
             _run_races(GROUPS[name], plan, out)
     return 0

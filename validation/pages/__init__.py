@@ -10,7 +10,7 @@ from pathlib import Path
 
 from validation import storage
 from validation.experiments import EXPERIMENTS
-from validation.pages import benchmarks, checks, experiments, summary
+from validation.pages import benchmarks, checks, experiments, mixed, summary
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,6 +22,7 @@ PARTS: dict[str, Callable[..., str]] = {
     "bench": benchmarks.group,
     "lost-races": benchmarks.lost_races,
     "cliffs": benchmarks.sparse_games,
+    "nash": mixed.tables,
     "table": checks.table,
     "fuzz": checks.fuzz,
     "adapters": checks.adapters,
