@@ -13,6 +13,7 @@ import refimpl
 from refimpl import Game, derivatives
 from refimpl._core import inputs
 from refimpl._core.arrays import Array
+from refimpl.games.players import split_offset
 
 Loss: TypeAlias = Callable[[Array, Array], Any]
 """``loss(u, v)``: a number, or autograd's record of one."""
@@ -105,7 +106,7 @@ def _step(G: Array, c: Array, x: Array, eta: float) -> Array:
 
 
 def _two_player_game(A: Array, c: Array) -> Game:
-    return Game.bilinear(A, c[: len(A)], -c[len(A) :])
+    return Game.bilinear(A, *split_offset(c, len(A)))
 
 
 @primitive

@@ -106,7 +106,8 @@ def test_ctrl_c_ends_a_factorisation_that_would_take_minutes():
         signal.signal(signal.SIGINT, signal.default_int_handler)
         splu = sparse_lu.splu
         sparse_lu.splu = lambda *given, **options: (print(flush=True), splu(*given, **options))[1]
-        game = refimpl.Game.bilinear(sp.random_array((40_000, 40_000), density=1e-4, rng=0))
+        line = sp.diags([-1.0, 1.0], [-1, 1], shape=(60, 60))
+        game = refimpl.Game(sp.kronsum(sp.kronsum(line, line), line))
         refimpl.step(game, np.ones(game.n), 100, solver="direct")
     """
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:

@@ -1,6 +1,8 @@
 """What the subcommands show on standard error."""
 
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,6 +27,29 @@ def say(message: str) -> None:
 @contextmanager
 def progress_line(measure: str = "residual") -> Iterator[Callable[[int, float], None] | None]:
     """A solver's ``progress`` callback that keeps one line of a terminal up to date, or None without a terminal."""
+    with _ending_at_once(), _line_on_terminal(measure) as show:
+        yield show
+
+
+@contextmanager
+def _ending_at_once() -> Iterator[None]:
+    """Let Ctrl-C end the process directly. Python's own handler would wait for a long LAPACK call to return.
+
+    Nothing is written while a solver runs, so there is nothing to clean up.
+    """
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@contextmanager
+def _line_on_terminal(measure: str) -> Iterator[Callable[[int, float], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return

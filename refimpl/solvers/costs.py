@@ -9,8 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from refimpl.games.operator import Operator, TwoPlayerOperator
-from refimpl.solvers.factorisations import SparseFactorisation, SparseLU, SparseNormalEquations
+from refimpl.backend import TwoWaySolve
+from refimpl.games.operator import DENSE_LIMIT, Operator, TwoPlayerOperator
+from refimpl.solvers.factorisations import Factorisation, SparseFactorisation, SparseLU, SparseNormalEquations
 
 _ITERATION_OVERHEAD = 20_000
 """Python's share of an iteration. The rest is 2 for each stored entry and 3 for each unknown."""
@@ -21,6 +22,13 @@ _FACTORING_PER_ENTRY = 150
 
 _FLOPS_PER_NANOSECOND = 2
 """The estimated flops over SuperLU's time on grids. Its ordering does several times the work of dissection."""
+
+_DENSE_FLOPS_PER_NANOSECOND = 20
+_DENSE_TIME_PER_ENTRY = 5
+"""A dense factorisation takes about entries·side flops at the speed of BLAS, and a few passes over its entries."""
+
+LARGEST_EXPANSION = DENSE_LIMIT // 4
+"""The most entries that a matrix is made dense to unasked: 200 MB, and about a minute for its planes."""
 
 MOST_FLOPS = 5e11
 """No factorisation is started unasked if it would take more: some minutes, and gigabytes."""
@@ -62,21 +70,31 @@ class SparseCosts:
         operator = self.operator
         return min(operator.p, operator.q) if isinstance(operator, TwoPlayerOperator) else operator.n
 
-    @cached_property
+    @property
     def factoring(self) -> float:
         """The cost of this game's cheapest factorisation, or inf if that is out of reach."""
+        return self.least + min(self.sparse_time, self.dense_time) / self._product_time
+
+    @cached_property
+    def sparse_time(self) -> float:
         from refimpl.backend.fill import factorisation_flops
 
         if self.is_small:
             flops = min(self._side**3, self.entries**2) / _SMALL_SIDE_SAVING
         else:
-            flops = factorisation_flops(self.cheapest.matrix(self.operator, 1.0))
-        if flops > MOST_FLOPS:
+            flops = factorisation_flops(self.sparse_factorisation.matrix(self.operator, 1.0))
+        return flops / _FLOPS_PER_NANOSECOND if flops <= MOST_FLOPS else math.inf
+
+    @property
+    def dense_time(self) -> float:
+        """Where nearly everything fills in, it is faster to treat the matrix as dense from the start."""
+        entries = self.operator.p * self.operator.q
+        if not self.operator.is_skew or entries > LARGEST_EXPANSION:
             return math.inf
-        return self.least + flops / _FLOPS_PER_NANOSECOND / self._product_time
+        return entries * (self._side / _DENSE_FLOPS_PER_NANOSECOND + _DENSE_TIME_PER_ENTRY)
 
     @cached_property
-    def cheapest(self) -> SparseFactorisation:
+    def sparse_factorisation(self) -> SparseFactorisation:
         """The normal equations, unless a dense row would make them dense."""
         operator = self.operator
         if not isinstance(operator, TwoPlayerOperator):
@@ -98,3 +116,18 @@ class SparseCosts:
         in_rows = np.square(np.diff(A.indptr), dtype=float).sum()
         in_columns = np.square(np.bincount(A.indices), dtype=float).sum()
         return float(in_rows), float(in_columns)
+
+
+class Cheapest(Factorisation):
+    """The sparse factorisation or the dense one. The choice waits until one is needed, since it has a cost."""
+
+    def __init__(self, costs: SparseCosts, dense: Factorisation) -> None:
+        self._costs = costs
+        self._dense = dense
+
+    def factor(self, operator: Operator, h: float, dtype: np.dtype) -> TwoWaySolve:
+        costs = self._costs
+        is_dense_faster = costs.dense_time < math.inf and costs.dense_time < costs.sparse_time
+        chosen = self._dense if is_dense_faster else costs.sparse_factorisation
+        self.products = chosen.products
+        return chosen.factor(operator, h, dtype)

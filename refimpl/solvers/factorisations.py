@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from refimpl.solvers.planes import Planes
 
 
 class Factorisation(ABC):
-    products: ClassVar[int] = 0
+    products = 0
     """How many products with G a solve takes."""
 
     @abstractmethod

@@ -5,8 +5,9 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 
 from refimpl.games.monotone import QuadraticOperator
-from refimpl.games.operator import DENSE_LIMIT, Operator
+from refimpl.games.operator import Operator
 from refimpl.solvers.congruence import Congruence, has_diagonal_regularisers
+from refimpl.solvers.costs import LARGEST_EXPANSION
 from refimpl.solvers.direct import Direct
 from refimpl.solvers.equation import Task
 from refimpl.solvers.factorisations import ByPlanes, DenseLU, Factorisation, NormalEquations
@@ -17,9 +18,6 @@ from refimpl.solvers.projection import Projection
 from refimpl.solvers.protocol import Method, Solver
 from refimpl.solvers.schur import Schur
 from refimpl.solvers.svd import Svd
-
-_LARGEST_DECOMPOSITION = DENSE_LIMIT // 4
-"""The most entries of a matrix whose decomposition is a fair last resort: about a minute's work."""
 
 _QUICK_DECOMPOSITION = 5e8
 """Decomposing a p × q matrix takes about p·q·min(p, q) nanoseconds. Up to this, it counts as always at hand."""
@@ -53,7 +51,7 @@ class Methods(ABC):
         """The shape of that matrix."""
 
     def decomposition_fits(self) -> bool:
-        return self.operator.storage == "dense" or math.prod(self.decomposed_shape()) <= _LARGEST_DECOMPOSITION
+        return self.operator.storage == "dense" or math.prod(self.decomposed_shape()) <= LARGEST_EXPANSION
 
     def decomposition_is_quick(self) -> bool:
         shape = self.decomposed_shape()

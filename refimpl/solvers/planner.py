@@ -13,7 +13,7 @@ from typing import Any
 
 from refimpl._core.arrays import FLOAT32, FLOAT64
 from refimpl.solvers import recurrence
-from refimpl.solvers.costs import SparseCosts
+from refimpl.solvers.costs import Cheapest, SparseCosts
 from refimpl.solvers.direct import Direct
 from refimpl.solvers.equation import Task
 from refimpl.solvers.factorisations import Factorisation, SparseLU
@@ -215,7 +215,7 @@ class _Planner:
         if self.costs is None:
             yield from self.methods.dense_factorisations()
             return
-        yield self.costs.cheapest
+        yield Cheapest(self.costs, self.methods.dense_factorisations()[0])
         if self.costs.allows_pivoting:
             yield SparseLU(pivoting=True)
 

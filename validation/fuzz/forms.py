@@ -7,6 +7,8 @@ from scipy.sparse.linalg import aslinearoperator
 
 from refimpl import Game
 from refimpl._core.arrays import Array
+from refimpl.games.game import MatrixLike
+from refimpl.games.players import split_offset
 from validation.fuzz.draw import Draw
 
 Form = Literal["dense", "sparse", "matrix-free"]
@@ -20,15 +22,14 @@ def pick_form(draw: Draw, dense: bool = True) -> Form:
     return draw.pick(*forms)
 
 
+def in_form(form: Form, matrix: Array | sp.csr_array) -> MatrixLike:
+    if form == "matrix-free":
+        return aslinearoperator(matrix)
+    sparse = sp.csr_array(matrix)
+    return sparse if form == "sparse" else sparse.toarray()
+
+
 def game_in_form(form: Form, matrix: Array | sp.csr_array, c: Array, two_players: bool) -> Game:
     """The game with the constant term c, whose matrix is G, or the payoff matrix if there are two players."""
-    if form == "matrix-free":
-        given = aslinearoperator(matrix)
-    elif form == "sparse":
-        given = sp.csr_array(matrix)
-    else:
-        given = sp.csr_array(matrix).toarray()
-    if not two_players:
-        return Game(given, c)
-    p = matrix.shape[0]
-    return Game.bilinear(given, c[:p], -c[p:])
+    given = in_form(form, matrix)
+    return Game.bilinear(given, *split_offset(c, matrix.shape[0])) if two_players else Game(given, c)

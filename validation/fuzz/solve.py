@@ -2,7 +2,8 @@
 
 The promise: from any start, x is within max(1e-6, 100·condition·eps) of the nearest equilibrium, relative to the
 norm of that equilibrium, with 1e-3 for 1e-6 in float32. A looser ``rtol`` allows condition·rtol. If c has a part
-of more than rtol·‖c‖ in the kernel, there is no equilibrium, and the call must say so.
+of more than rtol·‖c‖ in the kernel, and rounding cannot explain it, there is no equilibrium, and the call must
+say so.
 """
 
 import math
@@ -109,7 +110,7 @@ def judge(draw: Draw) -> None:
         uncertainty=2 * math.sqrt(case.n) * case.eps * condition * (norm(nearest) + norm(start)),
     )
     if pushed:
-        _require_no_equilibrium(problem, draw, hard_to_tell=False)
+        _require_no_equilibrium(problem, draw, math.inf)
     else:
         _require_nearest_equilibrium(problem, draw)
 
@@ -154,7 +155,7 @@ def _judge_exact(draw: Draw, exact: ExactGame) -> None:
     )
     if push > threshold:
         rounding_of_the_field = exact.eps * exact.norm * norm(nearest)
-        _require_no_equilibrium(problem, draw, hard_to_tell=push < 100 * rounding_of_the_field)
+        _require_no_equilibrium(problem, draw, push / rounding_of_the_field if rounding_of_the_field else math.inf)
     else:
         _require_nearest_equilibrium(problem, draw)
 
@@ -193,17 +194,20 @@ def _require_nearest_equilibrium(problem: Problem, draw: Draw) -> None:
     # The truth itself is rounded once, to float64.
     error = distance(result.x, problem.nearest) - problem.uncertainty - 4 * EPS[FLOAT64] * norm(problem.nearest)
     require_at_most(error, problem.allowed_error, "The error of x")
-    require_at_most(error, ESTIMATE_FACTOR * result.error_estimate, "Against 10·error_estimate, the error of x")
+    # An iteration that is told to stop early may never meet the smallest singular value, as the docs say.
+    if problem.rtol is None or result.solver != "minres":
+        require_at_most(error, ESTIMATE_FACTOR * result.error_estimate, "Against 10·error_estimate, the error of x")
     require_at_most(
         result.error_estimate, ESTIMATE_FACTOR * problem.allowed_error + problem.uncertainty, "error_estimate"
     )
 
 
-def _require_no_equilibrium(problem: Problem, draw: Draw, hard_to_tell: bool) -> None:
+def _require_no_equilibrium(problem: Problem, draw: Draw, roundings: float) -> None:
+    """The part of c in the kernel is so many times eps·‖G‖‖x‖, which is the rounding of the field."""
     draw.describe(problem.description)
     try:
-        with may_refuse(problem.may_be_refused or hard_to_tell):
+        with may_refuse(problem.may_be_refused or roundings < 100):
             refimpl.solve(problem.game, problem.start, rtol=problem.rtol, backend=draw.backend)
     except NoEquilibriumError:
         return
-    raise WrongAnswer("A game with no equilibrium was solved.")
+    require(roundings < 1, "A game with no equilibrium was solved.")
