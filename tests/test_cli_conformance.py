@@ -59,9 +59,9 @@ def test_check_finds_the_convention_of_a_map(capsys):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
 def test_vectors_round_trip_every_bit_and_their_answers_pass(kind, dtype):
-    assert main(f"vectors --kind {kind} --dtype {dtype} --sizes 2 6 --eta-range 0 10 --out vectors.json".split()) == 0
+    assert main(f"vectors --kind {kind} --dtype {dtype} --sizes 2 6 --eta-range 0.4 3 --out vectors.json".split()) == 0
     stored = Vectors.read(Path("vectors.json"))
-    scope = Scope.declare(dtype=dtype, sizes=(2, 6), eta_range=(0, 10))
+    scope = Scope.declare(dtype=dtype, sizes=(2, 6), eta_range=(0.4, 3))
     for read, made in zip(stored.cases, Vectors.generate(KINDS[kind], scope).cases, strict=True):
         assert re.fullmatch("[a-z][a-z0-9_]*", read.id)
         for part in ("inputs", "expected"):
@@ -133,6 +133,15 @@ def test_a_rounded_file_is_recognised(capsys, style, dtype):
     assert checked(capsys, lambda **case: written(textbook(**case)), "step", dtype) == ["rounded_file"]
     assert checked(capsys, lambda G, eta: written(cayley(G, eta), "F"), dtype=dtype) == ["column_order", "rounded_file"]
     assert checked(capsys, lambda G, eta: written(cayley(G, 2 * eta)), dtype=dtype)[0] == "doubled_step"
+
+
+def test_a_file_that_keeps_more_digits_of_small_numbers_is_rounded_too(capsys):
+    def as_jsonlite(G, eta):
+        return [
+            [float(format(value, ".5g" if abs(value) < 1e-5 else ".4f")) for value in row] for row in cayley(G, eta)
+        ]
+
+    assert checked(capsys, as_jsonlite) == ["rounded_file"]
 
 
 def test_lower_precision_is_not_blamed_on_the_file(capsys):

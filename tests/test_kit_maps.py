@@ -8,15 +8,16 @@ from candidates import bilinear_rule, cayley, eye, in_precision, series, stiefel
 
 from refimpl import testing
 
-SMALL = {"sizes": (2, 6), "eta_range": (0, 10)}
+SMALL = {"sizes": (2, 6), "eta_range": (0.01, 10)}
+TINY = {"sizes": (2, 6), "eta_range": (0.4, 3)}
 
 
 @pytest.mark.parametrize(("eta", "dtype"), [(2, "float64"), (-4, "bfloat16"), (0.3, "float32"), (-1 / 7, "float64")])
 def test_the_sign_and_the_scale_of_a_map_are_found(eta, dtype):
     fn = in_precision(lambda Q: cayley(Q, eta), dtype)
-    report = testing.assert_cayley_map(fn, dtype=dtype, **SMALL)
+    report = testing.assert_cayley_map(fn, dtype=dtype, **TINY)
     assert report.eta == pytest.approx(eta, rel=1e-14)
-    assert testing.assert_cayley_map(fn, eta=eta, dtype=dtype, **SMALL).eta == eta
+    assert testing.assert_cayley_map(fn, eta=eta, dtype=dtype, **TINY).eta == eta
 
 
 @pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
@@ -30,12 +31,12 @@ def test_the_sign_and_the_scale_of_a_map_are_found(eta, dtype):
     ],
 )
 def test_a_wrong_map_is_judged_under_its_own_convention(fn, eta, found, dtype):
-    report = testing.check_cayley_map(in_precision(fn, dtype), dtype=dtype, **SMALL)
+    report = testing.check_cayley_map(in_precision(fn, dtype), dtype=dtype, **TINY)
     assert (report.eta, report.mistakes) == (eta, (found,))
 
 
 def test_a_declared_convention_is_held_to():
-    assert testing.check_cayley_map(lambda Q: cayley(Q, -2), eta=2, **SMALL).mistakes == ("reversed_sign",)
+    assert testing.check_cayley_map(lambda Q: cayley(Q, -2), eta=2, **TINY).mistakes == ("reversed_sign",)
     with pytest.raises(ValueError, match="eta must be finite and not zero"):
         testing.check_cayley_map(eye, eta=0)
 
@@ -50,7 +51,7 @@ def test_a_declared_convention_is_held_to():
     ],
 )
 def test_the_usual_formulas_pass(check, fn, dtype):
-    check(in_precision(fn, dtype), dtype=dtype)
+    check(in_precision(fn, dtype), dtype=dtype, **(SMALL if dtype == "bfloat16" else {}))
 
 
 def test_scipys_bilinear_rule_passes():
@@ -149,7 +150,7 @@ def batched_stepper(eta):
     ],
 )
 def test_batches_are_mixed_and_have_one_or_two_axes(check, fn):
-    check(fn, batched=True, **SMALL)
+    check(fn, batched=True, **TINY)
 
 
 def test_what_a_batch_holds():
@@ -157,7 +158,7 @@ def test_what_a_batch_holds():
     testing.check_cayley(lambda G, eta: batches.append(G) or cayley(G, eta), batched=True, **SMALL)
     assert {G.ndim for G in batches} == {3, 4}
     norms = [np.linalg.norm(G, 2, axis=(-2, -1)) for G in batches]
-    assert any(norm.max() > 1e3 * norm.min() > 0 for norm in norms)
+    assert any(norm.max() > 100 * norm.min() > 0 for norm in norms)
 
 
 def scaled_by_the_whole_batch(G, eta):

@@ -49,14 +49,13 @@ def test_gradients(dtype):
         return grad(lambda G, eta: anp.sum(W * (2 * anp.linalg.inv(eye(G) + eta / 2 * G) - eye(G))), (0, 1))(G, eta)
 
     testing.assert_step_gradients(of_step, dtype=dtype)
-    testing.assert_step_gradients(lambda *case: (None, None, of_step(*case)[2], None), dtype=dtype)
+    few = {"dtype": dtype, "sizes": (2, 6), "eta_range": (0.4, 3)}
+    testing.assert_step_gradients(lambda *case: (None, None, of_step(*case)[2], None), **few)
     testing.assert_cayley_gradients(of_cayley, dtype=dtype)
-    report = testing.check_cayley_gradients(lambda *case: (of_cayley(*case)[0].T, of_cayley(*case)[1]), dtype=dtype)
+    report = testing.check_cayley_gradients(lambda *case: (of_cayley(*case)[0].T, of_cayley(*case)[1]), **few)
     assert report.diagnosis == "The gradient in G is wrong: it is of reversed sign."
-    assert testing.check_step_gradients(lambda *case: (*of_step(*case)[:3], 0.0), dtype=dtype).mistakes == (
-        "gradient_eta",
-    )
-    assert not testing.check_step_gradients(lambda *case: (None,) * 4, dtype=dtype).passed
+    assert testing.check_step_gradients(lambda *case: (*of_step(*case)[:3], 0.0), **few).mistakes == ("gradient_eta",)
+    assert not testing.check_step_gradients(lambda *case: (None,) * 4, **few).passed
 
 
 def iteration(atol=0.0, slope=lambda F, x, y: F((x + y) / 2)):

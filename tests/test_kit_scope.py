@@ -143,4 +143,4 @@ def test_the_cases_are_the_same_on_every_machine():
     scope = Scope.declare(sizes=(2, 6), eta_range=(0.5, 1))
     # An id holds a hash of its case's inputs.
     ids = "".join(case.id for kind in KINDS.values() for case in corpus(kind, scope))
-    assert hashlib.sha256(ids.encode()).hexdigest()[:16] == "1d134d52f17de6b6"
+    assert hashlib.sha256(ids.encode()).hexdigest()[:16] == "19bae764a13f2e86"

@@ -4,20 +4,26 @@ import candidates
 import numpy as np
 import pytest
 from candidates import RIGHT, in_precision, textbook, transform, two_player
+from hypothesis import settings
 
 import refimpl
 from refimpl import testing
 from refimpl._core.arrays import to_host
 from refimpl.testing.precision import PRECISIONS
 
-SEEDS = (0, 1, 2)
+
+def seeds(dtype="float64"):
+    """Making the cases takes most of the time. So a format gets one seed, or all three in the thorough profile."""
+    if settings.default == settings.get_profile("thorough"):
+        return [0, 1, 2]
+    return [list(PRECISIONS).index(dtype) % 3]
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS)
 @pytest.mark.parametrize("step", RIGHT)
 def test_no_false_alarm(step, dtype):
     step = in_precision(step, dtype)
-    for seed in SEEDS:
+    for seed in seeds(dtype):
         assert testing.assert_step(step, dtype=dtype, seed=seed).diagnosis == ""
     testing.assert_bilinear_step(two_player(step), dtype=dtype)
     testing.assert_cayley(transform(step), dtype=dtype, sizes=(1, 8))
@@ -25,7 +31,7 @@ def test_no_false_alarm(step, dtype):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_arithmetic_wholly_in_16_bits_passes(dtype):
-    for seed in SEEDS:
+    for seed in seeds(dtype):
         assert testing.check_step(candidates.eliminating_in(PRECISIONS[dtype]), dtype=dtype, seed=seed).passed
 
 
@@ -44,7 +50,7 @@ MISTAKES = [
 @pytest.mark.parametrize(("step", "found", "dtype"), MISTAKES)
 def test_each_planted_mistake_is_named(step, found, dtype):
     step = step if found in ("mutated_input", "type") else in_precision(step, dtype)
-    for seed in SEEDS:
+    for seed in seeds(dtype):
         report = testing.check_step(step, dtype=dtype, seed=seed)
         assert (report.passed, " ".join(report.mistakes)) == (False, found)
 
@@ -124,7 +130,8 @@ def test_the_library_passes_its_own_checks(backend, dtype):
     def cayley(G, eta):
         return to_host(refimpl.cayley(G, eta, backend=backend))
 
-    for report in (testing.assert_step(step, dtype=dtype), testing.assert_cayley(cayley, dtype=dtype)):
+    options = {"dtype": dtype, "seed": seeds(np.dtype(dtype).name)[0]}
+    for report in (testing.assert_step(step, **options), testing.assert_cayley(cayley, **options)):
         assert report.norm_preserved_up_to == report.rows[-1].stiffness >= 1e8
 
 
@@ -163,7 +170,7 @@ def adds_to_its_warm_start(eta):
     return stepper
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds())
 def test_trajectories_show_stale_state(seed):
     for make in (caching(np.array_equal), keeps_its_own_state):
         testing.assert_trajectory(make, seed=seed)

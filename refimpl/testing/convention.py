@@ -62,12 +62,12 @@ def find_eta(caller: Caller, scope: Scope) -> float | None:
     first = _first_estimate(caller, scope)
     if first is None:
         return None
-    low, high = scope.eta_range
+    _, high = scope.eta_range
     noise = _noise(scope)
 
     def at(stiffness: float) -> Estimate | None:
-        # The first estimate is rough, so the aim is well inside the range.
-        aim = min(max(stiffness, 1.2 * low), max(high / 1.2, (low + high) / 2))
+        # The first estimate is rough, so the aim stays well below the top of the range.
+        aim = min(stiffness, high / 1.2)
         return _measure(caller, scope, aim / abs(first.eta), first.negated)
 
     # Noise moves η by a share of noise/θ, and a wrong formula by one of up to θ². This angle keeps both small.

@@ -18,7 +18,7 @@ def corpus(kind: Kind, scope: Scope) -> list[Case]:
     return select(_made(kind, replace(scope, rtol=0.0, atol=0.0, array="numpy")), scope)
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=64)
 def _made(kind: Kind, scope: Scope) -> tuple[Case, ...]:
     cases = (case for draft in kind.plan(scope).drafts() for case in kind.cases(draft))
     return tuple(replace(case, id=_id(number, case)) for number, case in enumerate(select(cases, scope)))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -23,6 +24,9 @@ LARGE = 128
 """Where every case has more unknowns than this, there are fewer cases, so that a check takes seconds."""
 
 LARGE_LEVELS = (1e-2, 0.5, 1.0, 3.0, 1e2, 1e3, 1e6, 1e12)
+
+VARIANTS = 3
+"""Drawing a matrix costs about as much as certifying a step. So each shape has this many, which the levels share."""
 
 LOWEST_SHARE = 0.75
 """A case's η‖G‖ lies between this share of its level and the level."""
@@ -66,7 +70,7 @@ class Draft:
     def precision(self) -> Precision:
         return self.scope.precision
 
-    @property
+    @cached_property
     def stiffness(self) -> float:
         return self.eta * spectral_norm(self.matrix)
 
@@ -124,11 +128,13 @@ class Plan:
     def drafts(self) -> Iterator[Draft]:
         levels = self._levels()
         rare_levels = [level for level in levels if level in RARE_LEVELS] or levels[:1]
+        drawn = cache(self._drawn)
         for row, level in enumerate(levels):
             for column, recipe in enumerate(self._recipes(row, with_rare=level in rare_levels)):
                 stream = Stream([self.scope.seed, row, column])
                 with np.errstate(over="ignore"):
-                    draft = self._draft(recipe, level, self._fixed_eta(row), stream)
+                    matrix, norm = drawn(recipe.shape, row % VARIANTS, column)
+                    draft = self._draft(recipe, matrix, norm, level, self._fixed_eta(row), stream)
                 # A step size or a game that the precision cannot hold gives no case.
                 if 0 < draft.eta < math.inf and np.isfinite(draft.matrix).all() and np.isfinite(draft.c).all():
                     yield draft
@@ -197,11 +203,17 @@ class Plan:
             state_scale={2: big, 3: 1 / big}.get(turn % 9, 1.0) if scalable else 1.0,
         )
 
-    def _draft(self, recipe: Recipe, level: float, fixed_eta: float | None, stream: Stream) -> Draft:
+    def _drawn(self, shape: Shape, variant: int, column: int) -> tuple[Array, float]:
+        """A matrix and its rough norm, or 1 if it is zero."""
+        # The last entry sets this stream apart from those of the drafts.
+        matrix = self.family.draw(shape, Stream([self.scope.seed, variant, column, 1]))
+        return matrix, rough(spectral_norm(matrix)) or 1.0
+
+    def _draft(
+        self, recipe: Recipe, matrix: Array, norm: float, level: float, fixed_eta: float | None, stream: Stream
+    ) -> Draft:
         precision = self.scope.precision
         n = recipe.shape.n
-        matrix = self.family.draw(recipe.shape, stream)
-        norm = rough(spectral_norm(matrix)) or 1.0
         stiffness = level if recipe.plain else self._stiffness_near(level, stream)
 
         shows_rounding = recipe.shape.structure == PLANES and not recipe.plain

@@ -7,7 +7,6 @@ rounded. Both are recognised, so that neither is taken for a mistake in the form
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
 
@@ -131,7 +130,7 @@ class OutputsFile:
         findings = diagnose(kind, scope, best) + layout_findings
         if _failures(best) < _failures(outcomes):
             text = (
-                f"The numbers in the file are rounded to about {digits} digits, which is too few to judge them. "
+                f"The numbers in the file are rounded to {digits} digits, which is too few to judge them. "
                 "Write 17 significant digits: %.17g in C, and digits = I(17) in R's jsonlite."
             )
             findings.append(Finding("rounded_file", text))
@@ -192,23 +191,22 @@ def _failures(outcomes: Sequence[Outcome]) -> int:
 
 
 def _digits_kept(outcomes: Sequence[Outcome]) -> int:
-    """The fewest digits that hold every number, counted after the point or as significant ones.
+    """The most digits in any number between 0.1 and 1.
 
-    Writers round in either way, and R's jsonlite mixes the two.
+    Writers count digits after the point, or significant ones, or mix the two as R's jsonlite does. Here all agree.
     """
     most = 0
     for outcome in outcomes:
         for array in outcome.answer.outputs.values():
-            for number in np.append(array.real, array.imag).tolist():
-                _, significant, exponent = Decimal(repr(number)).normalize().as_tuple()
-                most = max(most, min(len(significant), -int(exponent)))
-                if most > FULL_DIGITS:
-                    return most
+            sizes = abs(np.append(array.real, array.imag))
+            # repr gives the shortest text that reads back as the number.
+            digits = (len(repr(size)) - len("0.") for size in sizes[(sizes >= 0.1) & (sizes < 1)].tolist())
+            most = max(most, max(digits, default=0))
     return most
 
 
 def _allowing_for(digits: int, outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """The outcomes with room for half a unit in the last digit of every number."""
+    """The outcomes with room for half a unit in the last digit of every number, however the digits are counted."""
     if not FEWEST_DIGITS <= digits <= FULL_DIGITS:
         return list(outcomes)
 

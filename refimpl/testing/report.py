@@ -157,7 +157,7 @@ class Report:
                 f"{row.stiffness:>11g} {row.cases:>6} {row.error:>9.1e} {row.ratio:>9.2g} {drift:>11}  {row.verdict}"
             )
 
-        worst = self.worst if isinstance(self.worst, str) else list(self.worst)
+        worst = self.worst if isinstance(self.worst, str) else list(self.worst) or "the only one"
         lines += [
             "",
             f"The worst case is {worst}, with an error of {self.error:.1e} where {self.tolerance:.1e} is allowed.",

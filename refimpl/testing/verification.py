@@ -238,12 +238,14 @@ def _verify(kind: Kind, precision: Precision, batch: Index, answer_at: Callable[
         if not findings:
             outcomes, findings = _with_likeness_test(kind, precision, outcomes)
         unseen = () if findings else _indistinguishable(kind, outcomes)
-    if any(outcome.failed and tolerance.allowed(outcome.case) > WIDEST_TOLERANCE for outcome in outcomes):
-        text = f"Some failing steps are so stiff that rounding in {precision.name} alone may leave no right digit."
+    failed = [outcome for outcome in outcomes if outcome.failed]
+    if failed and all(WIDEST_TOLERANCE < outcome.error <= tolerance.allowed(outcome.case) for outcome in failed):
+        text = f"The failing steps are so stiff that rounding in {precision.name} alone may leave no right digit."
         findings.append(Finding("too_stiff", text))
 
     def code_for(failing: Outcome) -> str:
-        return written_out(kind, outcomes, failing) or f"# The inputs at index {failing.case.id} of the batch."
+        place = f" at index {failing.case.id} of the batch" if batch else ""
+        return written_out(kind, outcomes, failing) or f"# Your own inputs{place}."
 
     report = Report.of(kind, Scope(precision), outcomes, findings, code_for)
     return replace(report, worst=indices[str(report.worst)], indistinguishable=unseen)
