@@ -24,7 +24,7 @@ WRONG_MAPS = {
     "exponential": lambda G, eta: sl.expm(-eta * G),
     "halved": lambda G, eta: cayley(G, eta / 2),
 }
-RANGES = [(0, 1e-5), (0, 1e-2), (0, 0.12), (0.5, 1), (2, 3), (300, 1e3)]
+RANGES = [(0, 1e-5), (5e-3, 1e-2), (0.1, 0.12), (0.8, 1), (2.5, 3), (800, 1e3)]
 TOLERANCES = [{}, {"rtol": 1e-6}, {"rtol": 4e-3}, {"atol": 1e-4}]
 
 

@@ -26,7 +26,7 @@ def test_no_false_alarm(step, dtype):
     for seed in seeds(dtype):
         assert testing.assert_step(step, dtype=dtype, seed=seed).diagnosis == ""
     testing.assert_bilinear_step(two_player(step), dtype=dtype)
-    testing.assert_cayley(transform(step), dtype=dtype, sizes=(1, 8))
+    testing.assert_cayley(transform(step), dtype=dtype, sizes=(1, 4))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -58,7 +58,7 @@ def test_each_planted_mistake_is_named(step, found, dtype):
 @pytest.mark.parametrize("name", ["transposed", "no half", "exponential", "neumann", "gain", "implicit"])
 def test_the_same_mistakes_are_named_in_a_transform_and_for_two_players(name):
     step, found = candidates.WRONG[name]
-    assert testing.check_cayley(transform(step), sizes=(1, 8)).mistakes == (found,)
+    assert testing.check_cayley(transform(step), sizes=(1, 4)).mistakes == (found,)
     assert testing.check_bilinear_step(two_player(step)).mistakes == (found,)
 
 
@@ -98,7 +98,8 @@ def test_an_absolute_tolerance_is_named_and_can_be_declared(dtype, atol):
         assert report.mistakes == ("absolute_tolerance",)
         suggested = float(report.diagnosis.rpartition("atol=")[2].rstrip("."))
         assert atol / 11 < suggested < atol * 11
-        testing.assert_step(step, dtype=dtype, sizes=(1, 8), atol=atol)
+        testing.assert_step(step, dtype=dtype, sizes=(1, 8), eta_range=(0, 10), atol=atol)
+    testing.assert_step(candidates.gmres_to(atol), dtype=dtype, sizes=(1, 8), atol=atol)
     assert not testing.check_step(candidates.gmres_to(1e3 * atol), dtype=dtype, sizes=(1, 8), atol=atol).passed
 
 

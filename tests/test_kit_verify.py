@@ -39,6 +39,9 @@ def test_inputs_broadcast_and_the_dtype_is_the_outputs():
     assert testing.assert_verify_cayley(G[0, 0], etas, R).dtype == "float32"
     assert testing.verify_cayley(G[0, 0], etas, R.astype(float)).mistakes == ("lower_precision",)
     testing.assert_verify_step(G[0, 0], None, x, 1, x @ cayley(G[0, 0], 1).T)
+    x_next = stepped(G[0], c[0], x, 1)
+    x_next[1, 2] *= 1.001
+    assert testing.verify_step(G[0], c[0], x, 1, x_next).worst == (1, 2)
 
 
 @pytest.mark.parametrize("spoilt", [1e-9, np.nan])

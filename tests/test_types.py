@@ -44,6 +44,8 @@ WRONG = {
     "from refimpl import caylee": "attr-defined",
     "refimpl.oracle.no_such_function()": "attr-defined",
     "refimpl.testing.check_stepp(port)": "attr-defined",
+    "refimpl.testing.assert_cayley_map(port, batchd=True)": "call-arg",
+    "check_step(port, array='pytorch')": "arg-type",
     "refimpl.step(game, [1, 0], 0.5, solver='minress')": "arg-type",
     "refimpl.Stepper(game, 0.5, solver='minress')": "arg-type",
     "refimpl.step(G, [1, 0], 0.5)": "arg-type",

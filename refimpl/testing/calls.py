@@ -103,7 +103,7 @@ class Caller:
         inputs = batch.stacked([case.inputs for case in cases])
         arguments = self.kind.arguments(inputs, self.library)
         try:
-            returned = call(arguments)
+            returned = self.library.finished(call(arguments))
         except (Exception, SystemExit) as error:
             fault = Fault("raised", f"raised {quoted(error)}", error)
             return [Answer(case, fault=fault) for case in cases]

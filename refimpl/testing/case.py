@@ -47,3 +47,8 @@ class Case:
     def step_size(self) -> float | None:
         """The one argument that is a number. A map that takes no step size has None."""
         return next((value for value in self.inputs.values() if isinstance(value, float)), None)
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it turns a state of ordinary size. A solver's absolute tolerance does not spoil such a case."""
+        return self.stiffness > 0 and SCALED not in self.traits and AT_REST not in self.traits

@@ -27,6 +27,10 @@ MOST_CALLS = 6
 """While no turn shows, Q grows by GROWTH in each of this many calls."""
 
 GROWTH = 2.0**5
+"""With MOST_CALLS, this reaches a norm of 2,048, which float16 can still hold."""
+
+ROOM = 1.2
+"""The first estimate is rough, so later calls aim this factor below the top of ``eta_range``."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,7 @@ def find_eta(caller: Caller, scope: Scope) -> float | None:
     noise = _noise(scope)
 
     def at(stiffness: float) -> Estimate | None:
-        # The first estimate is rough, so the aim stays well below the top of the range.
-        aim = min(stiffness, high / 1.2)
+        aim = min(stiffness, high / ROOM)
         return _measure(caller, scope, aim / abs(first.eta), first.negated)
 
     # Noise moves η by a share of noise/θ, and a wrong formula by one of up to θ². This angle keeps both small.

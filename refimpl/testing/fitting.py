@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from refimpl._core.arrays import Array
-from refimpl.testing.case import AT_REST, PLANES, SCALED
+from refimpl.testing.case import PLANES
 from refimpl.testing.kinds import Kind
 from refimpl.testing.kinds.kind import Explanations
 from refimpl.testing.mistakes import Finding, Mistake, carried_to_offsets, mistake, with_factor
@@ -22,6 +22,7 @@ SMALL = 16
 """Cases up to this size are enough to identify a formula, and are quick to try."""
 
 MOST_PROBES = 100
+"""A user's own batch may hold thousands of answers. A formula that fits this many fits them all."""
 
 CLEARLY = 50
 """One error counts as negligible beside another if it is this many times smaller."""
@@ -61,19 +62,16 @@ class Probe:
 def formula_fits(kind: Kind, judged: Sequence[Outcome]) -> Explanations:
     """The mistakes that give the candidate's answers, to within rounding first, and then loosely."""
     probes = _probes(kind, judged)
-    part = _faulty_part(probes)
-    if part is None:
-        return
-    chosen = [probe for probe in probes if probe.problem.part is part][:MOST_PROBES]
-    catalogue = [wrong for wrong in kind.mistakes if wrong.part is part]
-    is_first_part = not any(probe.problem.part is Part.MAP for probe in probes)
-    if part is Part.OFFSET and is_first_part and chosen[0].problem.x.ndim == 1:
-        catalogue = _with_wrong_maps(kind, catalogue)
-    if part is Part.MAP or is_first_part:
-        catalogue += _measured_mistakes(chosen[0])
-
-    yield from _close_fits(catalogue, chosen)
-    yield from _loose_fits(catalogue, chosen)
+    earlier_error = 0.0
+    for part in Part:
+        chosen = [probe for probe in probes if probe.problem.part is part][:MOST_PROBES]
+        error = max((probe.error for probe in chosen if probe.error > probe.outcome.allowed), default=0)
+        # A part takes the earlier ones for granted. So it is to blame only if their errors are negligible beside its.
+        if error > CLEARLY * earlier_error:
+            catalogue = _catalogue(kind, chosen[0], has_maps=any(probe.problem.part is Part.MAP for probe in probes))
+            yield from _close_fits(catalogue, chosen)
+            yield from _loose_fits(catalogue, chosen)
+        earlier_error = max(earlier_error, error)
 
 
 def _probes(kind: Kind, judged: Sequence[Outcome]) -> list[Probe]:
@@ -81,13 +79,10 @@ def _probes(kind: Kind, judged: Sequence[Outcome]) -> list[Probe]:
 
     Very large or small inputs are left out, because an absolute tolerance spoils them.
     """
-    usable = [
-        outcome
-        for outcome in judged
-        if outcome.case.stiffness and not outcome.case.step and not {SCALED, AT_REST} & set(outcome.case.traits)
-    ]
+    usable = [outcome for outcome in judged if outcome.case.is_ordinary and outcome.case.step == 0]
     if not usable:
         return []
+    # Where there are no mild or small cases, the nearest ones serve.
     stiffest = max(MILD, 10 * min(outcome.case.stiffness for outcome in usable))
     largest = max(SMALL, 1 + min(outcome.case.n for outcome in usable))
     mild = [outcome for outcome in usable if outcome.case.stiffness <= stiffest and outcome.case.n <= largest]
@@ -95,23 +90,21 @@ def _probes(kind: Kind, judged: Sequence[Outcome]) -> list[Probe]:
     return [Probe(problem, outcome) for outcome in mild for problem in kind.comparable(outcome.answer)]
 
 
-def _faulty_part(probes: Sequence[Probe]) -> Part | None:
-    """The first part that is wrong, unless its errors are negligible beside those of a later one."""
-    wrong = [probe for probe in probes if probe.error > probe.outcome.allowed]
-    worst = max((probe.error for probe in wrong), default=0)
-    for part in Part:
-        errors = [probe.error for probe in wrong if probe.problem.part is part]
-        if errors and max(errors) >= min(GROSS, worst / CLEARLY):
-            return part
-    return None
+def _catalogue(kind: Kind, first: Probe, has_maps: bool) -> list[Mistake]:
+    """The mistakes to try on the part of ``first``. ``has_maps`` says whether any probe has c = 0."""
+    part = first.problem.part
+    catalogue = [wrong for wrong in kind.mistakes if wrong.part is part]
+    # In a user's own data every c may be nonzero. A wrong map then has to be found there.
+    stands_in = part is Part.OFFSET and not has_maps and first.problem.x.ndim == 1
+    if stands_in:
+        wrong_maps = (wrong for wrong in kind.mistakes if wrong.part is Part.MAP)
+        catalogue += [carried for wrong in wrong_maps for carried in carried_to_offsets(wrong)]
+    if part is Part.MAP or stands_in:
+        catalogue += _measured_mistakes(first)
+    return catalogue
 
 
-def _with_wrong_maps(kind: Kind, wrong_offsets: list[Mistake]) -> list[Mistake]:
-    wrong_maps = (wrong for wrong in kind.mistakes if wrong.part is Part.MAP)
-    return wrong_offsets + [carried for wrong in wrong_maps for carried in carried_to_offsets(wrong)]
-
-
-def step_ratio(problem: Problem, x_next: Array) -> float:
+def _step_ratio(problem: Problem, x_next: Array) -> float:
     """The multiple of η that best explains a step. The midpoint rule says x − x⁺ = ηF((x + x⁺)/2)."""
     moved = problem.x - x_next
     pushed = problem.eta * (problem.G @ (problem.x + x_next) / 2 + problem.c)
@@ -129,7 +122,7 @@ def _measured_mistakes(first: Probe) -> Iterator[Mistake]:
     text = f"Right angle, wrong gain: every result is {gain:.12g} times the right one."
     yield mistake("gain", text, lambda problem: gain * problem.step())
 
-    ratio = step_ratio(first.problem, first.x_next)
+    ratio = _step_ratio(first.problem, first.x_next)
     yield mistake("step_size", f"It takes the step for {ratio:.12g} times eta.", with_factor(Problem.step, ratio))
 
     eta = ratio * first.problem.eta

@@ -45,6 +45,10 @@ class Library:
         """A number in the form in which the library can differentiate with respect to it."""
         return number
 
+    def finished(self, returned: object) -> object:
+        """What a candidate returned, once it has been computed."""
+        return returned
+
     def was_changed(self, given: Any, values: Array) -> bool:
         return to_numpy(given).tobytes() != values.tobytes()
 
@@ -95,6 +99,10 @@ class Jax(Library):
 
     def differentiable(self, number: float) -> Any:
         return self.array(np.array(number))
+
+    def finished(self, returned: object) -> object:
+        """JAX computes in the background, so a candidate's error may be raised only here."""
+        return self._jax.block_until_ready(returned)
 
     def was_changed(self, given: Any, values: Array) -> bool:
         """Its arrays cannot be changed. They may have been donated, and then cannot be read."""

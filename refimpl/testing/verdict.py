@@ -7,10 +7,10 @@ of uncoupled planes are held to a sharper tolerance. If one would pass even so, 
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 from refimpl._core.arrays import Array
-from refimpl.testing.case import PLANES
+from refimpl.testing.case import PLANES, Case
 from refimpl.testing.kinds import Kind
 from refimpl.testing.mistakes import Mistake, mistake
 from refimpl.testing.outcome import Answer, Outcome
@@ -66,8 +66,15 @@ def judge(kind: Kind, scope: Scope, answers: Sequence[Answer], excused: Collecti
 
 def blind_spots(kind: Kind, judged: Sequence[Answer], tolerance: Tolerance, margin: float = SURE_MARGIN) -> list[str]:
     """The names of the mistakes that are within ``margin`` tolerances on all of these cases."""
+    cases = tuple(answer.case for answer in judged if answer.case.stiffness)
+    return [*_unseen_formulas(kind, cases, tolerance, margin), *kind.unseen(judged, tolerance)]
+
+
+@lru_cache(maxsize=16)
+def _unseen_formulas(kind: Kind, selected: tuple[Case, ...], tolerance: Tolerance, margin: float) -> tuple[str, ...]:
+    """This does not depend on the candidate, so checks with the same options share it."""
     cases = sorted(
-        (answer.case for answer in judged if answer.case.stiffness),
+        selected,
         key=lambda case: (abs(math.log(case.stiffness / MOST_TELLING)) // 1, PLANES not in case.traits),
     )
     largest = max((case.n for case in cases), default=0)
@@ -88,7 +95,7 @@ def blind_spots(kind: Kind, judged: Sequence[Answer], tolerance: Tolerance, marg
         names = [finding.mistake for finding in wrong.findings]
         if wrong.essential and wrong.least_size <= largest and not unseen.keys() >= set(names) and not is_caught(wrong):
             unseen |= dict.fromkeys(names)
-    return [*unseen, *kind.unseen(judged, tolerance)]
+    return tuple(unseen)
 
 
 def _coarser_formats(tolerance: Tolerance) -> list[Mistake]:

@@ -176,22 +176,24 @@ def map_problem(case: Case, G: Array, eta: float, name: str, columns: int | None
     return Problem(case, G, np.zeros_like(x), x, eta, (name,), Part.MAP)
 
 
-def certified_step(G: Array, c: Array, x: Array, eta: float) -> tuple[Array, float]:
-    """x⁺ and a bound on its error, for any G with G + Gᵀ ⪰ 0 and a step size of either sign."""
+def certified_rows(G: Array, c: Array, rows: Array, eta: float) -> tuple[Array, Array]:
+    """The step from each row and a bound on its error, for any G with G + Gᵀ ⪰ 0. For a skew G, η may be negative."""
     if eta == 0:
-        return x, 0.0
+        return rows, np.zeros(len(rows))
     sign = math.copysign(1, eta)
-    offset = sign * c if c.any() else None
-    rows, bounds = oracle.certify(sign * G, offset, x[None], abs(eta), FLOAT64)
+    return oracle.certify(sign * G, sign * c, rows, abs(eta), FLOAT64)
+
+
+def certified_step(G: Array, c: Array, x: Array, eta: float) -> tuple[Array, float]:
+    """x⁺ and a bound on its error."""
+    rows, bounds = certified_rows(G, c, x[None], eta)
     return rows[0], float(bounds[0])
 
 
 def certified_map(G: Array, eta: float, columns: int | None = None) -> tuple[Array, float]:
     """The first columns of the Cayley transform, or all, and a bound on their error in the Frobenius norm."""
     unit_vectors = np.eye(columns or len(G), len(G))
-    if eta == 0:
-        return unit_vectors.T, 0.0
-    rows, bounds = oracle.certify(math.copysign(1, eta) * G, None, unit_vectors, abs(eta), FLOAT64)
+    rows, bounds = certified_rows(G, np.zeros(len(G)), unit_vectors, eta)
     return np.ascontiguousarray(rows.T), combined(bounds.tolist())
 
 
