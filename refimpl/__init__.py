@@ -6,7 +6,7 @@ To learn the method, read ``refimpl/textbook.py``. To use it, start from :class:
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # A type checker reads only a literal list here, and the imports below. A test holds both against _HOMES.
 __all__ = [
