@@ -44,6 +44,12 @@ _LAST_RESORT_PATIENCE = 20
 _LEAST_PATIENCE = 2000
 """Where a factorisation has failed, products get this many times its cost, and at least this many in all."""
 
+_WORTH_AN_ESTIMATE = 1000
+"""Beside so many products, the dozen that replace the bound on ‖G‖ by a closer estimate do not count."""
+
+_SYMMETRIC_PRODUCTS = 30
+"""GMRES beats LSQR where G is nearly symmetric, and then needs about this many times √(h‖G‖) products."""
+
 _NANOSECONDS_PER_UNKNOWN = 100
 """A guess at what a caller's operator takes for a product."""
 
@@ -145,7 +151,8 @@ class _Planner:
             return
         first = self.methods.first_iterative(task) if self.is_step else None
         if first is not None:
-            yield Attempt(first, its_allowances)
+            patience = _SYMMETRIC_PRODUCTS * (1 + math.sqrt(task.stiffness))
+            yield Attempt(first, lambda: allowances(min(patience, iterative.allowance())))
         yield Attempt(iterative, its_allowances)
 
     def _matrix_free_allowances(self, most: float) -> Iterator[float]:
@@ -185,8 +192,7 @@ class _Planner:
             return math.inf
         share = 1 if self.operator.stores_G else 0.5
         products = share * recurrence.iterations(self.task.stiffness, self.task.rtol)
-        if products > _LEAST_PATIENCE / 2:
-            # Now it is worth a dozen products to replace the bound on ‖G‖ by a closer estimate.
+        if products > _WORTH_AN_ESTIMATE:
             products = share * recurrence.iterations(self.task.h * self.operator.norm, self.task.rtol)
         return products
 
