@@ -108,6 +108,11 @@ def test_an_offset_changes_only_the_value(offset):
     assert bool(result.value_remainder) == (abs(offset) > 1e6)
 
 
+@pytest.mark.parametrize("A", [np.eye(2, dtype=int) - 2**60, np.eye(2, dtype=np.uint64) + 2**63, RPS * (2**63 - 1)])
+def test_integers_that_floats_would_round(A):
+    solved(A)
+
+
 def test_lists_integers_and_booleans():
     for given in (RPS.tolist(), RPS.astype(np.int8), RPS > 0, np.asfortranarray(RPS), sp.coo_matrix(RPS)):
         result = nash(given)
@@ -145,8 +150,16 @@ def test_an_operator_with_an_offset():
     solved(A, aslinearoperator(A))
 
 
+def test_a_huge_operator_with_few_strategies_that_matter():
+    random = np.random.default_rng(0)
+    U = np.column_stack([random.standard_normal((20_000, 5)), np.full(20_000, 50.0)])
+    V = np.vstack([random.standard_normal((5, 20_000)), np.ones(20_000)])
+    result = nash(aslinearoperator(U) @ aslinearoperator(V))
+    assert (U @ (V @ result.column)).max() - (result.row @ U @ V).min() <= result.gap < 1e-8
+
+
 def test_a_huge_sparse_game_needs_only_products():
-    weights = np.random.default_rng(0).uniform(0.1, 1, 30_000)
+    weights = np.random.default_rng(0).uniform(0.01, 1, 30_000) ** 2
     result = nash(sp.diags_array(weights))
     assert abs(result.value - 1 / (1 / weights).sum()) <= result.gap <= 1e-10
 

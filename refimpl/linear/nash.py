@@ -14,7 +14,7 @@ from refimpl._core.scaling import LARGEST_FLOAT
 from refimpl.backend import Backend, resolve
 from refimpl.games.game import Game, MatrixLike
 from refimpl.linear.mixed.certificate import Certificate
-from refimpl.linear.mixed.payoffs import payoffs_of
+from refimpl.linear.mixed.payoffs import OperatorPayoffs, payoffs_of
 from refimpl.linear.mixed.search import search
 from refimpl.solvers.budget import Budget
 
@@ -93,7 +93,7 @@ def nash(
     dtype = game.dtype
     rtol = inputs.tolerance(rtol, dtype)
     budget = Budget(DEFAULT_MAX_CALLS if max_calls is None else inputs.count(max_calls, "max_calls"))
-    scaled = payoffs_of(game, rtol, resolve(backend, game), budget)
+    scaled = payoffs_of(payoffs, game, rtol, resolve(backend, game), budget)
     del game  # It holds a copy of the payoffs, which the dense methods no longer need.
 
     certificate = Certificate(scaled, rtol, dtype)
@@ -110,6 +110,8 @@ def nash(
         return result
     if budget.left > 0:
         cause = f"Rounding in {dtype} stands in the way. Raise rtol."
+        if isinstance(scaled, OperatorPayoffs):
+            cause += " If the operator adds a constant to all payoffs, leave that out."
     else:
         cause = f"That took {result.operator_calls:,} products. Raise rtol or max_calls."
     raise ConvergenceError(

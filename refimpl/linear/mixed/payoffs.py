@@ -3,12 +3,13 @@
 Neither changes the strategies. Without the shift, a large offset would round away the differences between payoffs.
 """
 
+import math
 from abc import ABC, abstractmethod
 from typing import cast
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT64, Array, is_sparse, norm, power_of_two, to_host
+from refimpl._core.arrays import EPS, FLOAT64, Array, is_sparse, norm, peak, power_of_two, to_host
 from refimpl.backend import Backend
 from refimpl.games.game import Game
 from refimpl.games.operator import DENSE_LIMIT, TwoPlayerOperator
@@ -22,6 +23,9 @@ _EXPANDED_AT_ONCE = 250_000
 
 _ROUNDING_SHARE = 0.1
 """An operator whose rounding could take more than this share of the tolerance is expanded, if there is room."""
+
+_EXACT_INTEGERS = 2.0**53
+"""Up to here every integer is a float64."""
 
 _SAMPLED_COLUMNS = 8
 """From so many columns of an operator, the search for its extreme entries starts."""
@@ -42,7 +46,7 @@ class Payoffs(ABC):
     budget : counts the products.
     """
 
-    shift = 0.0
+    shift: float = 0.0
     unit: float
     spread: float
     product_cost: float
@@ -159,8 +163,15 @@ class OperatorPayoffs(_ProductPayoffs):
         self.unit *= correction
         self._scale /= correction
         self.spread = (max(sample) - min(sample)) / correction
+        self._largest_entry = largest / correction
         # Unknown. A high guess leads to a subgame sooner, which is the surer way.
         self.product_cost = min(self.m * self.n, LARGEST_SUBGAME) / _SPARSE_SLOWDOWN
+
+    def rounding(self, strategy: Array) -> float:
+        # That bound is on the 2-norm of the error. An entry has its even share, and the rounding of its own sum.
+        of_all_entries = super().rounding(strategy)
+        even_share = of_all_entries / math.sqrt(min(self.m, self.n))
+        return min(of_all_entries, even_share + _rounding_of_sum(strategy, self._largest_entry))
 
     def _extreme_entries(self) -> list[float]:
         """The extremes of some columns, and of the rows in which those lie."""
@@ -200,11 +211,25 @@ def pure_strategy(index: int | np.integer, size: int) -> Array:
     return strategy
 
 
-def payoffs_of(game: Game, rtol: float, backend: Backend, budget: Budget) -> Payoffs:
-    """The payoff matrix of a two-player game, in the form that suits it."""
+def _dense_payoffs(given: object, entries: Array, backend: Backend, budget: Budget) -> DensePayoffs:
+    """``entries`` is what was given, as floats."""
+    if peak(entries) < _EXACT_INTEGERS:
+        return DensePayoffs(entries, backend, budget)
+    integers = np.asarray(to_host(given))
+    if integers.dtype.kind not in "iu":
+        return DensePayoffs(entries, backend, budget)
+    # Floats would round these integers, so they are shifted first. Unsigned, the differences cannot overflow.
+    lowest = integers.min()
+    payoffs = DensePayoffs(integers.astype(np.uint64) - lowest.astype(np.uint64), backend, budget)
+    payoffs.shift = int(lowest)
+    return payoffs
+
+
+def payoffs_of(given: object, game: Game, rtol: float, backend: Backend, budget: Budget) -> Payoffs:
+    """The payoffs in the form that suits them. ``game`` was made from what was ``given``, and has checked it."""
     matrix = game.matrix
     if not (game.matrix_free or is_sparse(matrix)):
-        return DensePayoffs(to_host(matrix), backend, budget)
+        return _dense_payoffs(given, to_host(matrix), backend, budget)
 
     entries = int(matrix.shape[0]) * int(matrix.shape[1])
     if entries > _EXPANDED_AT_ONCE:

@@ -3,7 +3,7 @@
 1. A small game is solved whole.
 2. A large one is first tried through small subgames, since many games have an answer that plays few strategies.
 3. Otherwise splitting runs in ever longer spells. It soon shows which strategies matter, but is slow to finish. So
-   once it has cost as much as solving the subgame of those strategies would, that subgame is solved.
+   once its cost nears that of solving the subgame of those strategies, that subgame is solved.
 4. Where the subgame does not fit in memory, splitting goes on to the end.
 """
 
@@ -35,13 +35,14 @@ _MARGIN = 1.15
 """The subgame has this many times the strategies that splitting plays, since it has not found them all yet."""
 
 _SUBGAME_COST = 1.0
-"""The time to solve an m × n subgame with n ≤ m, over mn², in units of one entry of a product.
+"""An m × n subgame with n ≤ m is solved once splitting has multiplied this times mn² entries.
 
-It takes some twenty factorisations, whose arithmetic runs some twenty times as fast as that of a product.
+Solving it takes a few times as long: some twenty factorisations, whose arithmetic is much faster than a product's.
+More splitting would hardly shrink it, and less would leave out strategies that then cost a second round.
 """
 
 _VECTOR_COST = 50
-"""What an iteration of splitting costs for each strategy beside its products, in the same units."""
+"""What an iteration of splitting costs for each strategy beside its products, in entries of a product."""
 
 
 def search(certificate: Certificate) -> None:

@@ -15,6 +15,7 @@ Lu and Yang, "Restarted Halpern PDHG for linear programming", arXiv:2407.16144, 
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -168,8 +169,8 @@ def _step_sizes(payoffs: Payoffs) -> tuple[Array, Array]:
     row_squares = np.zeros(payoffs.m)
     column_squares = np.zeros(payoffs.n)
     for _ in range(_PROBES):
-        row_squares += _centred(payoffs.row_payoffs(_centred(random.standard_normal(payoffs.n)))) ** 2
-        column_squares += _centred(payoffs.column_payoffs(_centred(random.standard_normal(payoffs.m)))) ** 2
+        row_squares += _probe(payoffs.row_payoffs, random.standard_normal(payoffs.n)) ** 2
+        column_squares += _probe(payoffs.column_payoffs, random.standard_normal(payoffs.m)) ** 2
     root_tau = _root_of_steps(row_squares)
     root_sigma = _root_of_steps(column_squares)
 
@@ -191,8 +192,10 @@ def _root_of_steps(squares: Array) -> Array:
     return np.maximum(sizes, _SMALLEST_SIZE) ** -0.5
 
 
-def _centred(v: Array) -> Array:
-    return v - v.mean()
+def _probe(product: Callable[[Array], Array], weights: Array) -> Array:
+    """A product without the constants in A's rows and columns. A median, unlike a mean, leaves small entries small."""
+    image = product(weights - weights.mean())
+    return image - np.median(image)
 
 
 def _without(direction: Array, v: Array) -> Array:
