@@ -10,9 +10,9 @@ Harris, "Pivot selection methods of the Devex LP code", Mathematical Programming
 """
 
 import numpy as np
-from scipy.linalg.blas import dger
 
-from refimpl._core.arrays import Array
+from refimpl._core.arrays import FLOAT64, Array
+from refimpl.backend.arrays import BLAS
 from refimpl.linear.mixed.payoffs import pure_strategy
 from refimpl.linear.mixed.programs import Proposal, Rescaling
 
@@ -88,7 +88,8 @@ def _exchange(tableau: Array, i: int, j: int) -> None:
     pivot = tableau[i, j]
     row = tableau[i] / pivot
     column = tableau[:, j].copy()
-    dger(-1.0, column, row, a=tableau, overwrite_a=True)
+    # tableau −= column·rowᵀ, in place. OpenBLAS would wake threads for its rank-one routine, but not for this one.
+    BLAS[FLOAT64].gemm(-1.0, column[:, None], row[None], 1.0, tableau, overwrite_c=True)
     tableau[i] = row
     tableau[:, j] = column / -pivot
     tableau[i, j] = 1 / pivot
