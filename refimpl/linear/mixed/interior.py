@@ -72,10 +72,11 @@ class _InteriorPoint:
         lower = (sign * A.mean(axis=0)).min()
         upper = (sign * A.mean(axis=1)).max()
         floor, width = Rescaling.for_value_between(lower, upper, _LEAST_WIDTH)
+        # With the sign taken into the rescaling, M = (A − floor)/width needs no negated copy of A.
         self.rescaling = Rescaling(sign * floor, sign * width)
         self.largest_entry = (peak(A) + abs(floor)) / width
         self.c = np.concatenate([np.ones(self.m), -np.ones(n)])
-        # Against uniform play, every strategy of M gets between 1 and 2. So all these slacks are positive.
+        # Against uniform play, a column of M pays 1 or more and a row earns 2 or less. So every slack is positive.
         self.z = np.concatenate([np.full(self.m, 2 / self.m), np.full(n, 1 / (3 * n))])
         self.w = self.times_G(self.z) + self.c
         self.factor = newton.by_cholesky
@@ -96,6 +97,7 @@ class _InteriorPoint:
         except np.linalg.LinAlgError:
             pass  # The retry waits until the exception, which holds the old factors, is gone.
         self.factor = newton.by_qr
+        # The same memory, now read by columns, which QR needs to work in place.
         self.B = self.B.reshape(-1, order="A").reshape(self.B.shape, order="F")
         return self._predict_and_correct()
 
@@ -108,6 +110,7 @@ class _InteriorPoint:
         predictor = direction_for(-z * w)
         z_predicted, w_predicted = self._moved(predictor, share=1.0)
         shrinkage = (z_predicted @ w_predicted) / (z @ w)
+        # The corrector aims at one common product, by Mehrotra's rule, and makes up for the term Δz·Δw.
         target = shrinkage**3 * (z @ w) / len(z)
         corrector = direction_for(target - z * w - predictor.dz * predictor.dw)
         self.z, self.w = self._moved(corrector, share=max(_TO_BOUNDARY, 1 - shrinkage))
@@ -122,12 +125,14 @@ class _InteriorPoint:
         w = self.w
         m = self.m
         diagonal = w / z + self.largest_entry / _LONGEST_HALF_STEP
+        # Scaling both sides by this turns the diagonal into I, and M into B.
         scales = diagonal**-0.5
         np.subtract(self.A, self.rescaling.floor, out=self.B)
         self.B *= scales[:m, None]
         self.B *= scales[m:] / self.rescaling.width
         solve_scaled = self.factor(self.B, self.backend)
 
+        # Zero but for rounding and the errors of earlier directions, which this direction takes back.
         infeasibility = self.times_G(z) + self.c - w
         has_slack = w > z
         allowed_errors = _NEWTON_ACCURACY * (min(z @ w, 1) + w * has_slack) + _ROUNDING_LEVEL * self.largest_entry
