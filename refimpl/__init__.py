@@ -23,6 +23,7 @@ __all__ = [
     "nash",
     "oracle",
     "rotation_angle",
+    "sets",
     "skew_schur",
     "solve",
     "step",
@@ -32,7 +33,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from refimpl import baselines, derivatives, oracle, testing, textbook
+    from refimpl import baselines, derivatives, oracle, sets, testing, textbook
     from refimpl._core.errors import ConvergenceError, NoEquilibriumError, NonFiniteError
     from refimpl.games.game import Game
     from refimpl.linear.advance import advance
@@ -59,6 +60,7 @@ _HOMES = {
     "nash": "linear.nash",
     "oracle": "oracle",
     "rotation_angle": "linear.cayley",
+    "sets": "sets",
     "skew_schur": "linear.schur",
     "solve": "linear.solve",
     "step": "linear.step",

@@ -15,7 +15,7 @@ LAYERS = [
     {"refimpl._core"},
     {"refimpl.backend"},
     {"refimpl.games"},
-    {"refimpl.oracle", "refimpl.solvers"},
+    {"refimpl.oracle", "refimpl.sets", "refimpl.solvers"},
     {"refimpl.linear"},
     {"refimpl.derivatives", "refimpl.optim"},
     {"refimpl.baselines"},

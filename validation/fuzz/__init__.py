@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from refimpl import ConvergenceError
 from validation import storage
-from validation.fuzz import advance, cayley, drift, monotone, nash, optimizer, solve, step
+from validation.fuzz import advance, cayley, drift, monotone, nash, optimizer, solve, step, within
 from validation.fuzz.draw import Draw, FairRefusal, WrongAnswer
 from validation.machine import describe, versions
 
@@ -39,6 +39,7 @@ CALLS = {
     "solve, large games": Call(solve.judge_large, weight=3),
     "step, monotone games": Call(monotone.judge_step, weight=25),
     "solve, monotone games": Call(monotone.judge_solve, weight=15),
+    "solve, within sets": Call(within.judge, weight=25),
     "Stepper, drift": Call(drift.judge, weight=3),
     "nash": Call(nash.judge, weight=50),
     "optimizer": Call(optimizer.judge, weight=25),
