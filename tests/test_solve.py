@@ -185,3 +185,18 @@ def test_a_far_start_costs_no_accuracy(backend, form, far, rtol):
 def test_a_start_so_far_that_its_rounding_hides_the_answer_is_refused(backend):
     with pytest.raises(ConvergenceError, match="nearer x0"):
         solve(Game(G3, G3[0]), 1e14 * G3[1], backend=backend)
+
+
+def test_a_far_start_does_no_harm_to_a_player_without_a_kernel(backend):
+    A = sp.diags([1.0, -1.0], [0, -1], shape=(8001, 8000))
+    v = np.random.default_rng(0).standard_normal(8000)
+    start = np.concatenate([np.ones(8001), 1e12 * np.cos(np.arange(8000))])
+    result = solve(Game.bilinear(A, -A @ v), start, backend=backend)
+    assert distance(result.x, np.concatenate([np.ones(8001), v])) < 1e-8 * size(v)
+
+
+def test_a_large_matrix_of_zeros(backend):
+    zero = sp.csr_array((30_000, 3000))
+    assert (solve(Game.bilinear(zero), np.ones(33_000), backend=backend).x == 1).all()
+    with pytest.raises(NoEquilibriumError):
+        solve(Game.bilinear(zero, np.ones(30_000)), backend=backend)

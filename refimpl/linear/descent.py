@@ -7,8 +7,6 @@ to its own move, which the next pass takes out, unless that error lies in the ke
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, norm, power_of_two
 from refimpl.solvers.budget import Budget
 from refimpl.solvers.protocol import EquilibriumSolver, LeastSquares, Stalled
@@ -29,10 +27,8 @@ class Landing:
     """‖G‖ over the smallest singular value met."""
     error: float
     """What the residual outside the kernel implies for x."""
-    leaks: Array
-    """For each block of G, how far rounding may have moved its part of x along the kernel, if it has one."""
-    solver_leak: float
-    """What the solver adds to those."""
+    leak: float
+    """How far rounding may have moved x along the kernel, if there is one."""
     kernel_part: Array | None
     """The part of the field in the kernel, if the last pass ran into one."""
 
@@ -68,8 +64,7 @@ class Descent:
 
         x = start
         F = self._field(x)
-        blocks = operator.blocks()
-        moves = np.zeros(len(blocks))
+        travelled = 0.0
         smallest = operator.norm
         solver_leak = 0.0
         removed_before = None
@@ -77,7 +72,7 @@ class Descent:
             target = min(max(goal(x), aim * norm(F)), resolution)
             solved = self._least_squares(x, F, target)
             x = x - solved.d
-            moves += [norm(solved.d[:, block.columns]) for block in blocks]
+            travelled += norm(solved.d)
             smallest = min(smallest, solved.smallest)
             solver_leak += solved.leak
 
@@ -96,11 +91,11 @@ class Descent:
             removed_before = removed_norm
 
         if smallest == 0:  # G is zero.
-            return Landing(x, 1.0, 0.0, moves, 0.0, kernel_part)
+            return Landing(x, 1.0, 0.0, 0.0, kernel_part)
         condition = operator.norm / smallest
         # Rounding turns the kernel by condition·eps, and so that share of each move lies in it.
-        leaks = operator.product_eps * condition * moves
-        return Landing(x, condition, outside_kernel / smallest, leaks, solver_leak, kernel_part)
+        leak = operator.product_eps * condition * travelled + solver_leak
+        return Landing(x, condition, outside_kernel / smallest, leak, kernel_part)
 
     def _least_squares(self, x: Array, F: Array, target: float) -> LeastSquares:
         """The solvers expect a row of norm about 1, and a late F is tiny."""

@@ -7,6 +7,7 @@ miss the promise goes to the next solver.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -132,7 +133,7 @@ class Search:
             self._kernel_part = landing.kernel_part
         if rtol < inputs.DEFAULT_RTOL[self.task.dtype] and residual > rtol:
             raise Stalled(f"rounding allows no residual as small as rtol = {rtol:g}")
-        return self._believed(solver, landing, norm(landing.x))
+        return self._believed(landing, norm(landing.x))
 
     def _require_rounding(self, w: Array, x: Array) -> None:
         """Raise, unless the part w of c in the kernel is rounding alone."""
@@ -153,41 +154,45 @@ class Search:
     def _find_nearest(self, solver: EquilibriumSolver, start: Array, c: Array) -> Found:
         landing = self._descend(solver, start, c)
         size = norm(landing.x)
-        if self.task.c is not None:
-            return self._believed(solver, landing, size)
-        # With c = 0 the answer is a projection of the start, and may be zero. So the start sets the scale.
-        if size <= _VANISHED * norm(start):
-            return Found(self.xp.zeros_like(start), size + landing.error)
-        return self._believed(solver, landing, norm(start))
+        if self.task.c is None:
+            # With c = 0 the answer is a projection of the start, and may be zero. So the start sets the scale.
+            if size <= _VANISHED * norm(start):
+                return Found(self.xp.zeros_like(start), size + landing.error)
+            size = norm(start)
 
-    def _believed(self, solver: EquilibriumSolver, landing: Landing, size: float) -> Found:
-        """The answer, if its error keeps the promise for a state of this size."""
-        condition = landing.condition
-        from_rounding = min(PROMISED_ROUNDINGS * condition * self._data_eps, _MEANINGLESS)
-        allowed = size * max(PROMISED_ERROR[self.task.dtype], from_rounding, condition * self._loose_rtol)
+        if landing.error <= self._allowed_error(landing, size) < landing.error + landing.leak:
+            # Where a block of G has no kernel, the start does not matter. So begin again from the answer there.
+            nearer = start.copy()
+            for block, has_kernel in zip(self.operator.blocks(), self._blocks_with_kernel(solver), strict=True):
+                if not has_kernel:
+                    nearer[:, block.columns] = landing.x[:, block.columns]
+            if (nearer != start).any():
+                again = self._descend(solver, nearer, c)
+                landing = replace(again, condition=max(again.condition, landing.condition))
+        return self._believed(landing, size)
 
-        leak = norm(landing.leaks) + landing.solver_leak
-        if landing.error <= allowed < landing.error + leak:
-            # Nothing can leak where there is no kernel, and now that is worth finding out.
-            has_kernel = self._blocks_with_kernel(solver)
-            leak = norm(landing.leaks[has_kernel]) + landing.solver_leak * has_kernel.any()
+    def _allowed_error(self, landing: Landing, size: float) -> float:
+        """The promise, for a state of this size."""
+        from_rounding = min(PROMISED_ROUNDINGS * landing.condition * self._data_eps, _MEANINGLESS)
+        return size * max(PROMISED_ERROR[self.task.dtype], from_rounding, landing.condition * self._loose_rtol)
 
-        error = landing.error + leak
-        if not error <= allowed:
-            cause = f"the condition is about {condition:.0e}"
-            if leak > landing.error:
+    def _believed(self, landing: Landing, size: float) -> Found:
+        """The answer, if its error keeps the promise."""
+        error = landing.error + landing.leak
+        if not error <= self._allowed_error(landing, size):
+            cause = f"the condition is about {landing.condition:.0e}"
+            if landing.leak > max(landing.error, landing.condition * self._data_eps * PROMISED_ROUNDINGS * size):
                 cause = "rounding moves it along the kernel on its way there (a nearer x0 helps)"
             raise Stalled(f"x may be off by {error / size if size else math.inf:.1e} of its length, since {cause}")
         # Rounding G and c to their precision has moved the equilibrium too.
-        return Found(landing.x, error + condition * self._data_eps * norm(landing.x))
+        return Found(landing.x, error + landing.condition * self._data_eps * norm(landing.x))
 
-    def _blocks_with_kernel(self, solver: EquilibriumSolver) -> Array:
+    def _blocks_with_kernel(self, solver: EquilibriumSolver) -> list[bool]:
         """For each block of G, whether anything is left of a random start when c = 0."""
         n = self.operator.n
         start = random_vector(self.xp, n, seed=0)[None]
         left = Descent(solver, self.xp.zeros_like(start), self.budget).run(start).x
-        lengths = np.array([norm(left[:, block.columns]) for block in self.operator.blocks()])
-        return lengths > _PROBED_SHARE / math.sqrt(n)
+        return [norm(left[:, block.columns]) > _PROBED_SHARE / math.sqrt(n) for block in self.operator.blocks()]
 
     def _show_progress(self) -> None:
         assert self._progress is not None

@@ -38,7 +38,8 @@ class Task:
     @property
     def stiffness(self) -> float:
         """h‖G‖ from above. The condition of I + hG is at most about this."""
-        return self.h * self.operator.bounds.norm
+        G_norm = self.operator.bounds.norm
+        return self.h * G_norm if G_norm else 0.0  # h may be infinite.
 
 
 class Equation:
