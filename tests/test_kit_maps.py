@@ -93,6 +93,8 @@ PLANTED = [
     ("discretization", lambda A, B, dt: bilinear_rule(-A, B, dt), "reversed_sign"),
     ("discretization", lambda A, B, dt: bilinear_rule(A, B, 2 * dt), "doubled_step"),
     ("discretization", lambda A, B, dt: (sl.expm(dt * A), dt * B), "exponential"),
+    ("discretization", lambda A, B, dt: bilinear_rule(A * eye(A), B, dt), "assumes_structure"),
+    ("discretization", with_factors(np.tril, lambda A: A), "assumes_structure"),
     ("discretization", with_Bd(lambda A, B, dt: dt * B), "wrong_Bd"),
     ("discretization", with_Bd(lambda A, B, dt: bilinear_rule(A, B, dt)[1] / 2), "wrong_Bd"),
     ("discretization", with_Bd(lambda A, B, dt: bilinear_rule(A.T, B, dt)[1]), "wrong_Bd"),
@@ -104,6 +106,14 @@ PLANTED = [
 def test_each_shape_has_its_mistakes_named(kind, fn, found, dtype):
     report = getattr(testing, f"check_{kind}")(in_precision(fn, dtype), dtype=dtype, **SMALL)
     assert report.mistakes[0] == found
+
+
+def test_a_regulariser_is_named():
+    report = testing.check_cayley(
+        lambda G, eta: sl.solve(1.000001 * eye(G) + eta / 2 * G, eye(G) - eta / 2 * G), **TINY
+    )
+    assert report.mistakes == ("regularized",)
+    assert "adds 1e-06" in report.diagnosis
 
 
 def test_the_cases_have_the_promised_structure():

@@ -13,7 +13,7 @@ from refimpl.testing.kinds import Kind
 from refimpl.testing.kinds.kind import Explanations
 from refimpl.testing.mistakes import Finding, Mistake, carried_to_offsets, mistake, with_factor
 from refimpl.testing.outcome import Outcome
-from refimpl.testing.problem import Part, Problem, distance
+from refimpl.testing.problem import Part, Problem, distance, solve
 
 MILD = 3
 """Up to this η‖G‖ a wrong formula still has a small rounding error of its own, so it can be matched closely."""
@@ -128,6 +128,20 @@ def _measured_mistakes(first: Probe) -> Iterator[Mistake]:
     eta = ratio * first.problem.eta
     text = f"eta is ignored: it takes the step for eta = {eta:.6g}, whatever it is given."
     yield mistake("step_size", text, lambda problem: problem.step(eta / problem.eta))
+
+    # If ε is added to the diagonal of I + hG, the right equation for x⁺ is off by εx⁺.
+    shift = _best_factor(first.x_next, _shifted_matrix(first.problem, 0) @ (first.problem.step() - first.x_next))
+    text = f"It adds {shift:.3g} to the diagonal of I + hG. That matrix is never singular, and needs no such help."
+    yield mistake("regularized", text, lambda problem: _regularized(problem, shift))
+
+
+def _shifted_matrix(problem: Problem, shift: float) -> Array:
+    return (1 + shift) * problem.identity + problem.eta / 2 * problem.G
+
+
+def _regularized(problem: Problem, shift: float) -> Array:
+    right_side = _shifted_matrix(problem, 0) @ problem.step()
+    return solve(_shifted_matrix(problem, shift), right_side)
 
 
 def _close_fits(catalogue: Sequence[Mistake], probes: Sequence[Probe]) -> Explanations:

@@ -42,6 +42,10 @@ def _assumes_skew(how: str, answer: mistakes.Answer) -> Mistake:
     return mistake("assumes_skew", f"A^T stands in for -A, which holds only without damping: {how}.", answer)
 
 
+def _assumes_structure(text: str, answer: mistakes.Answer) -> Mistake:
+    return mistake("assumes_structure", f"{text} The cases include dense matrices.", answer, least_size=2)
+
+
 def _wrong_Bd(how: str, answer: mistakes.Answer) -> Mistake:
     return mistake("wrong_Bd", f"Bd is wrong: {how}. {_RIGHT_Bd}", answer, Part.OFFSET)
 
@@ -60,6 +64,9 @@ _WRONG_RULES = (
     _assumes_skew("it discretises -A^T", lambda p: with_matrices(-p.G.T, -p.G.T, p)),
     _assumes_skew("it keeps only the skew part of A", lambda p: replace(p, G=(p.G - p.G.T) / 2).step()),
     mistake("transposed", "It returns the transpose of Ad, as with A^T for A.", lambda p: p.step().T, least_size=2),
+    _assumes_structure("It uses only the diagonal of A.", lambda p: replace(p, G=np.diag(p.G.diagonal())).step()),
+    _assumes_structure("It uses only the lower triangle of A.", lambda p: replace(p, G=np.tril(p.G)).step()),
+    _assumes_structure("It inverts only the lower triangle.", lambda p: with_matrices(np.tril(p.G), p.G, p)),
     _wrong_Bd("it is dt B, as in explicit Euler", lambda p: -p.eta * p.c),
     _wrong_Bd("it is B itself", lambda p: -p.c),
     _wrong_Bd("it lacks the factor dt", lambda p: p.step() / p.eta),
