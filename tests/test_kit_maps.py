@@ -35,6 +35,15 @@ def test_a_wrong_map_is_judged_under_its_own_convention(fn, eta, found, dtype):
     assert (report.eta, report.mistakes) == (eta, (found,))
 
 
+def test_fitting_eta_does_not_hide_a_wrong_formula():
+    # Within this range and tolerance, exp(2Q) is nearly cayley(Q, −2.2).
+    options = {"eta_range": (0.42, 1.26), "sizes": 4, "atol": 1.2e-3}
+    with pytest.raises(testing.InconclusiveError, match="exponential"):
+        testing.check_cayley_map(in_precision(lambda Q: sl.expm(2 * Q), "float16"), dtype="float16", **options)
+    assert testing.check_cayley_map(lambda Q: sl.expm(2 * Q), **options).mistakes == ("exponential",)
+    testing.assert_cayley_map(lambda Q: cayley(Q, -2), **options)
+
+
 def test_a_declared_convention_is_held_to():
     assert testing.check_cayley_map(lambda Q: cayley(Q, -2), eta=2, **TINY).mistakes == ("reversed_sign",)
     with pytest.raises(ValueError, match="eta must be finite and not zero"):

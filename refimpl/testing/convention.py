@@ -54,15 +54,15 @@ class Estimate:
 
 def check_map(fn: Candidate, eta: float | None, scope: Scope) -> Report:
     """Check a map under its step size, which is found if it is not given."""
-    if eta is None:
-        eta = find_eta(caller_of(CayleyMap(), fn, scope), scope)
-    # A map that shows no turn is wrong for every η. The default one serves to say how.
-    kind = CayleyMap() if eta is None else CayleyMap(float(eta))
-    return replace(check(kind, fn, scope), eta=eta)
+    kind = find_convention(caller_of(CayleyMap(), fn, scope), scope) if eta is None else CayleyMap(float(eta))
+    if kind is None:
+        # A map that shows no turn is wrong for every η. The default one serves to say how.
+        return check(CayleyMap(), fn, scope)
+    return replace(check(kind, fn, scope), eta=kind.eta)
 
 
-def find_eta(caller: Caller, scope: Scope) -> float | None:
-    """The η with fn(Q) = cayley(Q, η), or with that to first order if fn is wrong. None if fn shows no turn."""
+def find_convention(caller: Caller, scope: Scope) -> CayleyMap | None:
+    """The kind with fn(Q) = cayley(Q, η), or with that to first order if fn is wrong. None if fn shows no turn."""
     first = _first_estimate(caller, scope)
     if first is None:
         return None
@@ -77,9 +77,10 @@ def find_eta(caller: Caller, scope: Scope) -> float | None:
     short = at(noise ** (1 / 3)) or first
     short = replace(short, uncertainty=short.uncertainty + noise ** (2 / 3) * abs(short.eta))
     long = at(1)
-    if long is not None and short.admits(long.eta):
-        return long.simplest()
-    return short.simplest()
+    best = long if long is not None and short.admits(long.eta) else short
+    eta = best.simplest()
+    is_fitted = not math.isclose(eta, short.eta, rel_tol=scope.precision.eps)
+    return CayleyMap(eta, short.eta if is_fitted else None)
 
 
 def _first_estimate(caller: Caller, scope: Scope) -> Estimate | None:

@@ -93,7 +93,7 @@ def _probes(kind: Kind, judged: Sequence[Outcome]) -> list[Probe]:
 def _catalogue(kind: Kind, first: Probe, has_maps: bool) -> list[Mistake]:
     """The mistakes to try on the part of ``first``. ``has_maps`` says whether any probe has c = 0."""
     part = first.problem.part
-    catalogue = [wrong for wrong in kind.mistakes if wrong.part is part]
+    catalogue = [wrong for wrong in kind.catalogue() if wrong.part is part]
     # In a user's own data every c may be nonzero. A wrong map then has to be found there.
     stands_in = part is Part.OFFSET and not has_maps and first.problem.x.ndim == 1
     if stands_in:

@@ -136,15 +136,19 @@ def with_factor(formula: Formula, factor: float) -> Answer:
     return lambda problem: formula(problem, factor)
 
 
+def wrong_maps_at(factor: float) -> Iterator[Mistake]:
+    """The other methods, where the multiple of ηG that they are given is no mistake."""
+    for method in _other_methods():
+        yield Mistake((method.finding,), with_factor(method.formula, factor), essential=method.essential)
+
+
 def _wrong_maps() -> Iterator[Mistake]:
     """Single mistakes come before pairs, so that the simplest explanation is met first."""
-    methods = list(_other_methods())
     for factor, findings in STEP_FACTORS.items():
         yield Mistake(findings, with_factor(Problem.step, factor))
-    for method in methods:
-        yield Mistake((method.finding,), with_factor(method.formula, 1), essential=method.essential)
+    yield from wrong_maps_at(1)
     for factor, findings in STEP_FACTORS.items():
-        for method in methods:
+        for method in _other_methods():
             yield Mistake((method.finding, *findings), with_factor(method.formula, factor), essential=False)
 
 

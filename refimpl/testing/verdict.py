@@ -91,7 +91,7 @@ def _unseen_formulas(kind: Kind, selected: tuple[Case, ...], tolerance: Toleranc
         return False
 
     unseen: dict[str, None] = {}
-    for wrong in [*kind.mistakes, *_coarser_formats(tolerance)]:
+    for wrong in [*kind.catalogue(), *_coarser_formats(tolerance)]:
         names = [finding.mistake for finding in wrong.findings]
         if wrong.essential and wrong.least_size <= largest and not unseen.keys() >= set(names) and not is_caught(wrong):
             unseen |= dict.fromkeys(names)

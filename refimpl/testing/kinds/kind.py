@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -54,7 +54,7 @@ class Kind(ABC):
 
     def keywords(self) -> dict[str, float]:
         """What :func:`refimpl.testing.kinds.kind_named` needs, beside the name, to make this kind again."""
-        return asdict(self)
+        return {}
 
     def plan(self, scope: Scope) -> Plan:
         eta = self.built_in_eta()
@@ -119,6 +119,10 @@ class Kind(ABC):
     def comparable(self, answer: Answer) -> list[Problem]:
         """Those problems whose x⁺ the answer holds."""
         return [] if answer.fault else self.problems(answer.case)
+
+    def catalogue(self) -> Sequence[Mistake]:
+        """The wrong formulas that the cases must tell from the right one."""
+        return self.mistakes
 
     def unseen(self, answers: Sequence[Answer], tolerance: Tolerance) -> Iterator[str]:
         """The mistakes that these cases would let pass, among those that are not a formula for one step."""

@@ -11,7 +11,7 @@ from refimpl.testing.case import COMPLEX, Case
 from refimpl.testing.drafts import Draft
 from refimpl.testing.families import SkewHermitianMatrices
 from refimpl.testing.kinds.kind import Explanations, Kind, certified_map, fails_only_with, given, map_problem
-from refimpl.testing.mistakes import WRONG_MAPS, Answer, Finding, Mistake, mistake
+from refimpl.testing.mistakes import WRONG_MAPS, Answer, Finding, Mistake, mistake, wrong_maps_at
 from refimpl.testing.outcome import Outcome
 from refimpl.testing.problem import Problem, solve
 
@@ -43,12 +43,24 @@ class CayleyMap(Kind):
     eta: float = 2.0
     """It may be negative. The default stands for (I + Q)⁻¹(I − Q)."""
 
+    short_eta: float | None = None
+    """Where ``eta`` was fitted to the candidate, the step size that it showed on a short turn."""
+
     def __post_init__(self) -> None:
         if not 0 < abs(self.eta) < math.inf:
             raise ValueError(f"eta must be finite and not zero, not {self.eta}. Leave it out to have it found.")
 
     def built_in_eta(self) -> float:
         return self.eta
+
+    def keywords(self) -> dict[str, float]:
+        return {"eta": self.eta}
+
+    def catalogue(self) -> Sequence[Mistake]:
+        """Fitting η can hide part of a wrong formula's error. So each is also tried with the η that it would have."""
+        if self.short_eta is None:
+            return self.mistakes
+        return (*self.mistakes, *wrong_maps_at(self.short_eta / self.eta))
 
     def cases(self, draft: Draft) -> Iterator[Case]:
         R, bound = certified_map(draft.matrix, self.eta)
