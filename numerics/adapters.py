@@ -92,6 +92,16 @@ def _redo_stiff_gradients(G: Array, etas: Array, cotangents: Array, gradient: Ar
         gradient[stiff] = cayley_vjp(G[stiff], own_etas, cotangents[stiff], backend=backend).G
 
 
+def skew_outer_products(left: Array, right: Array, backend: Backend) -> Array:
+    """``GENERAL.gradient`` for a batch of matrices and rows of one shape, by the backend's kernel where it has one."""
+    n = left.shape[-1]
+    products = backend.skew_outer_products(left.reshape(-1, n), right.reshape(-1, n))
+    if products is not None:
+        return products.reshape(*left.shape, n)
+    with np.errstate(all="ignore"):
+        return GENERAL.gradient((*left.shape, n), left, right)
+
+
 def cayley_or_nan(G: Array, eta: Array, backend: Backend) -> Array:
     """R, with NaN for each matrix on which the core would raise."""
     try:

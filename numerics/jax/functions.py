@@ -1,5 +1,7 @@
 """``cayley``, ``step`` and ``bilinear_step`` on JAX's arrays."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,9 @@ from numerics.jax import derivatives
 from refimpl._core import inputs
 from refimpl.linear.batch import states_shape
 from refimpl.linear.forms import GENERAL, TWO_PLAYERS, Form
+
+_joined_players = jax.jit(partial(adapters.joined_players, jnp))
+"""Compiled as a whole, since JAX would otherwise compile its operations one by one."""
 
 
 def cayley(G: ArrayLike, eta: ArrayLike) -> jax.Array:
@@ -89,7 +94,7 @@ def bilinear_step(
     [0.] [1.]
     """
     (A, a, b, u, v), dtype = _working_arrays(A=A, a=a, b=b, u=u, v=v)
-    c, x = adapters.joined_players(jnp, A, a, b, u, v)
+    c, x = _joined_players(A, a, b, u, v)
     u_next, v_next = jnp.split(_step(TWO_PLAYERS, A, c, x, eta).astype(dtype), [A.shape[-2]], axis=-1)
     return u_next, v_next
 

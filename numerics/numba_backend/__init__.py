@@ -45,6 +45,9 @@ class NumbaBackend(Backend):
             return None
         return solves.small_solve(G, h, r, self.threads)
 
+    def skew_outer_products(self, left: Array, right: Array) -> Array | None:
+        return solves.skew_outer_products(left, right, self.threads)
+
     def multiplier(self, matrix: Any) -> Multiplier:
         if is_sparse(matrix):
             return sparse_multiplier(matrix)

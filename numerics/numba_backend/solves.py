@@ -61,16 +61,32 @@ def _solve(
 
 @kernel()
 def _factor(tile: Array, n: int) -> None:
-    """Gaussian elimination in place, without pivoting. The diagonal is left with the reciprocals of the pivots."""
+    """Gaussian elimination in place, without pivoting. The diagonal is left with the reciprocals of the pivots.
+
+    It takes the pivots k and k + 1 together, so that each entry below them is loaded and stored half as often.
+    """
     one = splat(tile, 1)
-    for k in range(n):
-        inverse_pivot = one / load(tile, k * n + k)
-        store(tile, k * n + k, inverse_pivot)
-        for i in range(k + 1, n):
-            factor = load(tile, i * n + k) * inverse_pivot
-            store(tile, i * n + k, factor)
-            for j in range(k + 1, n):
-                store(tile, i * n + j, load(tile, i * n + j) - factor * load(tile, k * n + j))
+    for k in range(0, n, 2):
+        store(tile, k * n + k, one / load(tile, k * n + k))
+        if k + 1 == n:
+            return
+        # Where the two pivot rows start in the tile.
+        upper = k * n
+        lower = upper + n
+        factor = load(tile, lower + k) * load(tile, upper + k)
+        store(tile, lower + k, factor)
+        for j in range(k + 1, n):
+            store(tile, lower + j, load(tile, lower + j) - factor * load(tile, upper + j))
+        store(tile, lower + k + 1, one / load(tile, lower + k + 1))
+
+        for row in range(lower + n, n * n, n):
+            of_upper = load(tile, row + k) * load(tile, upper + k)
+            of_lower = (load(tile, row + k + 1) - of_upper * load(tile, upper + k + 1)) * load(tile, lower + k + 1)
+            store(tile, row + k, of_upper)
+            store(tile, row + k + 1, of_lower)
+            for j in range(k + 2, n):
+                entry = load(tile, row + j) - of_upper * load(tile, upper + j)
+                store(tile, row + j, entry - of_lower * load(tile, lower + j))
 
 
 @kernel()
@@ -86,3 +102,25 @@ def _substitute(tile: Array, n: int, column: Array) -> None:
         for j in range(i + 1, n):
             value = value - load(tile, i * n + j) * load(column, j)
         store(column, i, value * load(tile, i * n + i))
+
+
+def skew_outer_products(left: Array, right: Array, threads: int) -> Array:
+    """The skew part of left·rightᵀ, for each pair of rows. The gradient of a solve in G is of this form."""
+    count, n = left.shape
+    products = np.empty((count, n, n), left.dtype)
+    arguments = (batched.flat(left), batched.flat(right), n, products.reshape(-1))
+    in_parallel(_skew_outer, [(*arguments, *share) for share in split(count, products.size // 2, most=threads)])
+    return products
+
+
+@kernel()
+def _skew_outer(left: Array, right: Array, n: int, products: Array, start: int, end: int) -> None:
+    half = products.dtype.type(0.5)
+    for first in range(start * n, end * n, n):
+        for i in range(first, first + n):
+            left_i = left[np.uintp(i)]
+            right_i = right[np.uintp(i)]
+            for j in range(n):
+                # Without fused multiply-adds, the mirror image gets exactly the negative of this.
+                difference = left_i * right[np.uintp(first + j)] - left[np.uintp(first + j)] * right_i
+                products[np.uintp(i * n + j)] = half * difference

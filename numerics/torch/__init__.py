@@ -2,9 +2,9 @@
 
 - ``functions.py`` holds ``cayley``, ``step`` and ``bilinear_step``, and ``parametrization.py`` holds ``Cayley``.
 - ``operators.py`` makes the core's calls into operators of PyTorch, and ``autograd.py`` gives them derivatives.
-- ``sharing.py`` passes tensors to the core without copying them.
+- ``sharing.py`` passes tensors to the core without copying them, and ``threads.py`` keeps two thread pools apart.
 - ``optimizer.py`` holds ``Midpoint``. It sees the parameters through ``parameters.py``, and the closure through
-  ``closure.py``.
+  ``closure.py`` and ``replay.py``.
 """
 
 from numerics.torch.functions import bilinear_step, cayley, step

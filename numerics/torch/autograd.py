@@ -14,7 +14,20 @@ from torch.autograd.function import FunctionCtx
 
 from numerics import adapters
 from numerics.torch import operators
+from refimpl.linear.forms import General
 from refimpl.linear.rules import CayleyRules, StepRules
+
+
+class _FusedGeneral(General):
+    """PyTorch takes three passes over memory for this gradient, and the operator takes one."""
+
+    def gradient(self, shape: tuple[int, ...], left: Tensor, right: Tensor) -> Tensor:
+        if len(shape) > 2 and _is_last_derivative(left, right):
+            return operators.skew_outer_products(left, right)
+        return super().gradient(shape, left, right)
+
+
+_FORMS = adapters.FORMS | {General.name: _FusedGeneral()}
 
 
 class CayleyFunction(torch.autograd.Function):
@@ -119,7 +132,7 @@ def _step_rules(form: str, matrix: Tensor, c: Tensor | None, x: Tensor, eta: Ten
         # Not strict: an inf or NaN in a gradient must pass through, since loss scaling looks for it.
         return StepFunction.apply(matrix, None, rows, eta, form, False)[1]
 
-    return StepRules(adapters.FORMS[form], matrix, c, x, eta.to(m), m, torch, solve)
+    return StepRules(_FORMS[form], matrix, c, x, eta.to(m), m, torch, solve)
 
 
 def _like(tensor: Tensor | None, model: Tensor) -> Tensor | None:
@@ -153,7 +166,8 @@ def _forward_rule(ctx: FunctionCtx) -> Iterator[list[Tensor]]:
     PyTorch turns forward mode off inside a ``jvp`` method, so ``jacfwd(jacfwd(f))`` would be zero, in silence. It
     is safe to turn it back on once the tensors are rid of the tangents of this innermost level.
     """
-    primals = [None if tensor is None else forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]
+    # The level is named, since torch.compile does not record the current one. PyTorch has no other than 0.
+    primals = [None if each is None else forward_ad.unpack_dual(each, level=0).primal for each in ctx.saved_tensors]
     with forward_ad._set_fwd_grad_enabled(True), full_precision(primals[0]):
         yield primals
 

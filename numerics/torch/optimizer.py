@@ -15,6 +15,7 @@ from numerics.torch.closure import Closure, ClosureGame, Losses
 from numerics.torch.parameters import FlatParameters, GroupRates
 from numerics.torch.replay import Generator, Replay
 from numerics.torch.sharing import on_stream_of
+from numerics.torch.threads import SERIAL_BLAS
 from refimpl._core.arrays import Array
 from refimpl.optim.metrics import MetricOption
 from refimpl.optim.optimizer import Report, SharedOptions
@@ -167,7 +168,7 @@ class Midpoint(torch.optim.Optimizer):
         rates = [_rate(group) for group in groups]
         players = [group["player"] if rate else None for group, rate in zip(groups, rates, strict=True)]
 
-        with on_stream_of(parameters.tensors[0]):
+        with on_stream_of(parameters.tensors[0]), SERIAL_BLAS:
             core.eta = max(rates)
             assert isinstance(core.metric, GroupRates)
             core.metric.shares = _shares(rates, parameters)

@@ -53,6 +53,10 @@ class DenseKernels(ArrayKernels):
         """
         return None
 
+    def skew_outer_products(self, left: Array, right: Array) -> Array | None:
+        """The skew part of left·rightᵀ for each pair of rows of two arrays (k, n), in one fused kernel, or None."""
+        return None
+
     def inverse(self, stack: Array) -> Array:
         """The inverse of each matrix of a stack, by LU with partial pivoting. A singular one gives NaN."""
         n = stack.shape[-1]

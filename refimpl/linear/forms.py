@@ -18,9 +18,9 @@ def _times(rows: Array, matrices: Array) -> Array:
     return (rows[..., None, :] @ matrices)[..., 0, :]
 
 
-def _outer_products(left: Array, right: Array, matrices: Array) -> Array:
-    """left·rightᵀ for each pair of rows. For a single matrix they are summed, which is then one matrix product."""
-    if matrices.ndim == 2:
+def _outer_products(left: Array, right: Array, shape: tuple[int, ...]) -> Array:
+    """left·rightᵀ for each pair of rows. If ``shape`` is that of one matrix they are summed, in one product."""
+    if len(shape) == 2:
         return left.reshape(-1, left.shape[-1]).mT @ right.reshape(-1, right.shape[-1])
     return left[..., :, None] * right[..., None, :]
 
@@ -40,8 +40,8 @@ class Form(ABC):
         """G times each row."""
 
     @abstractmethod
-    def gradient(self, matrix: Array, left: Array, right: Array, xp: ModuleType) -> Array:
-        """The gradient of left·(G right) in the matrix, not yet summed over the axes that were broadcast."""
+    def gradient(self, shape: tuple[int, ...], left: Array, right: Array) -> Array:
+        """The gradient of left·(G right) in a matrix of this shape, not yet summed over broadcast axes."""
 
     @abstractmethod
     def assembled(self, matrix: Array) -> Array:
@@ -68,8 +68,8 @@ class General(Form):
     def apply(self, matrix: Array, rows: Array, xp: ModuleType) -> Array:
         return (_times(rows, matrix.mT) - _times(rows, matrix)) / 2
 
-    def gradient(self, matrix: Array, left: Array, right: Array, xp: ModuleType) -> Array:
-        half = _outer_products(left / 2, right, matrix)
+    def gradient(self, shape: tuple[int, ...], left: Array, right: Array) -> Array:
+        half = _outer_products(left / 2, right, shape)
         return half - half.mT
 
     def assembled(self, matrix: Array) -> Array:
@@ -98,10 +98,10 @@ class TwoPlayers(Form):
         v = rows[..., p:]
         return xp.concatenate([_times(v, matrix.mT), -_times(u, matrix)], axis=-1)
 
-    def gradient(self, matrix: Array, left: Array, right: Array, xp: ModuleType) -> Array:
-        p = matrix.shape[-2]
-        from_upper_block = _outer_products(left[..., :p], right[..., p:], matrix)
-        from_lower_block = _outer_products(right[..., :p], left[..., p:], matrix)
+    def gradient(self, shape: tuple[int, ...], left: Array, right: Array) -> Array:
+        p = shape[-2]
+        from_upper_block = _outer_products(left[..., :p], right[..., p:], shape)
+        from_lower_block = _outer_products(right[..., :p], left[..., p:], shape)
         return from_upper_block - from_lower_block
 
     def assembled(self, matrix: Array) -> Array:

@@ -46,31 +46,35 @@ class CayleyRules:
         self.identity = identity
         self.xp = xp
 
+    def product(self, A: Array, B: Array) -> Array:
+        """AB for two stacks. An adapter may know a faster way."""
+        return A @ B
+
     def _G_times_K(self) -> Array:
         """GK is also (I − K)/h, which cancels less once the step is stiff."""
         xp = self.xp
         stiff = _is_stiff(self.G, self.eta, xp)[..., None, None]
         # The branch that is not taken must stay finite too, or its derivative would be 0·inf.
         divisor = xp.where(stiff, self.h, 1)
-        return xp.where(stiff, (self.identity - self.K) / divisor, _skew(self.G) @ self.K)
+        return xp.where(stiff, (self.identity - self.K) / divisor, self.product(_skew(self.G), self.K))
 
     def jvp(self, dG: Array | None, deta: Array | None) -> Array:
         """dR. At least one tangent must be given."""
         terms = []
         if dG is not None:
-            terms.append(_skew(dG) @ (-2 * self.h * self.K))
+            terms.append(self.product(_skew(dG), -2 * self.h * self.K))
         if deta is not None:
             terms.append(-deta[..., None, None] * self._G_times_K())
-        return self.K @ sum(terms[1:], terms[0])
+        return self.product(self.K, sum(terms[1:], terms[0]))
 
     def vjp_in_G(self, cotangent: Array) -> Array:
         """The skew part of −2h·Kᵀ·cotangent·Kᵀ."""
         Kt = self.K.mT
-        half = -self.h * (Kt @ cotangent @ Kt)
+        half = -self.h * self.product(self.product(Kt, cotangent), Kt)
         return summed_to(half - half.mT, self.G.shape)
 
     def vjp_in_eta(self, cotangent: Array) -> Array:
-        pulled_back = self.K.mT @ cotangent
+        pulled_back = self.product(self.K.mT, cotangent)
         return summed_to(-(pulled_back * self._G_times_K()).sum(axis=(-2, -1)), self.eta.shape)
 
 
@@ -126,7 +130,7 @@ class StepRules:
 
         in_matrix = in_c = in_x = in_eta = None
         if matrix_wanted:
-            in_matrix = summed_to(self.form.gradient(self.matrix, on_field, self.m, self.xp), self.matrix.shape)
+            in_matrix = summed_to(self.form.gradient(self.matrix.shape, on_field, self.m), self.matrix.shape)
         if c_wanted and self.c is not None:
             in_c = summed_to(on_field, self.c.shape)
         if x_wanted:

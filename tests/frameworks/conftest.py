@@ -3,9 +3,13 @@
 So no environment skips them for a missing library: one that asks for them and lacks it fails.
 """
 
+import os
 from pathlib import Path
 
 HERE = Path(__file__).parent
+
+# JAX compiles many small programs here, and runs each about once. It reads this when it is imported.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 
 def pytest_ignore_collect(collection_path, config):

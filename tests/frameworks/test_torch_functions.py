@@ -113,6 +113,15 @@ def test_compile_takes_the_whole_graph_with_changing_sizes_and_step_sizes():
         torch.testing.assert_close(found, expected)
 
 
+def test_compile_takes_forward_mode():
+    def both(eta):
+        G = torch.tensor([[0.0, 1], [-1, 0]])
+        return ours.cayley(G, eta)[1, 0] + ours.step(G, None, -G[1], eta)[1]
+
+    slope = torch.compile(jacfwd(both), fullgraph=True, backend="aot_eager")(torch.tensor(1.0))
+    assert slope.item() == pytest.approx(2 * 0.48)
+
+
 def test_the_operators_describe_their_results_rightly():
     G = skew(random(3, 3))
     eta = random(2).exp()
@@ -120,6 +129,7 @@ def test_the_operators_describe_their_results_rightly():
     torch.library.opcheck(operators.cayley, (G.mT, eta), test_utils=checks)
     torch.library.opcheck(operators.cayley_gradient, (G, eta, ours.cayley(G, eta), random(2, 3, 3)), test_utils=checks)
     torch.library.opcheck(operators.step, (G, None, random(4, 1, 3), eta, "G", True), test_utils=checks)
+    torch.library.opcheck(operators.skew_outer_products, tuple(random(2, 4, 1, 3)), test_utils=checks)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

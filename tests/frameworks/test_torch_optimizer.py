@@ -7,6 +7,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import nn
 
 import refimpl
@@ -161,6 +162,21 @@ def test_a_checkpoint_resumes_exactly(options):
         Midpoint(*fresh, 7.0, restart=True, **options).load_state_dict(saved[2])
     with pytest.raises(ValueError, match="trained numbers"):
         Midpoint(nn.Linear(9, 9), fresh[1], 7.0, **options).load_state_dict(saved[2])
+
+
+def test_blas_has_one_thread_only_within_a_step():
+    blas = ThreadpoolController().select(prefix="libscipy_openblas")
+    seen = set()
+
+    def closure():
+        seen.update(pool["num_threads"] for pool in blas.info())
+        return u.square()
+
+    u = parameter(1.0)
+    with blas.limit(limits=2):
+        Midpoint([u]).step(closure)
+        assert seen <= {1}
+        assert {pool["num_threads"] for pool in blas.info()} <= {2}
 
 
 def test_a_step_that_raises_changes_nothing():

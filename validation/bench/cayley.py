@@ -61,18 +61,18 @@ def _target(plan: Plan, case: _Case) -> float | None:
     return 5 if case.n <= 16 else 3
 
 
-def _textbook(library: ModuleType, G: Array, identity: Array, h: float) -> Array:
+def textbook(library: ModuleType, G: Array, identity: Array, h: float) -> Array:
     hG = h * G
     return library.linalg.solve(identity + hG, identity - hG)
 
 
 def _peers(G: Array, eta: float, xp: ModuleType) -> dict[str, Runner]:
     identity = xp.eye(G.shape[-1], dtype=G.dtype)
-    peers: dict[str, Runner] = {xp.__name__: partial(_textbook, xp, G, identity, eta / 2)}
+    peers: dict[str, Runner] = {xp.__name__: partial(textbook, xp, G, identity, eta / 2)}
     if find_spec("torch"):
         import torch
 
-        peers["torch"] = partial(_textbook, torch, torch.from_dlpack(G), torch.from_dlpack(identity), eta / 2)
+        peers["torch"] = partial(textbook, torch, torch.from_dlpack(G), torch.from_dlpack(identity), eta / 2)
     return peers
 
 

@@ -6,7 +6,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from validation import storage
-from validation.bench import cayley, certified, cliffs, dense, equilibrium, krylov, repeated, schur, timing, training
+from validation.bench import (
+    cayley,
+    certified,
+    cliffs,
+    dense,
+    equilibrium,
+    frameworks,
+    krylov,
+    repeated,
+    schur,
+    timing,
+    training,
+)
 from validation.bench.nash import races as nash
 from validation.bench.plan import Plan
 from validation.bench.timing import Origin, Race, Row
@@ -30,6 +42,7 @@ GROUPS = {
     "repeated": Group(repeated.races, (repeated.ADVANCE, repeated.STEPPER)),
     "oracle": Group(certified.races, (certified.TITLE,)),
     "training": Group(training.races, (training.ADAM, training.MIDPOINT)),
+    "frameworks": Group(frameworks.races, (frameworks.TORCH_CAYLEY, frameworks.TORCH_STEP, frameworks.JAX_CAYLEY)),
 }
 """The groups of races that share a result file."""
 
@@ -94,7 +107,7 @@ def main(plan: Plan, groups: Sequence[str] | None, out: Path) -> int:
     for name in groups:
         if name not in ALL:
             raise ValueError(f"There is no group {name!r}. Choose from: {', '.join(ALL)}.")
-    for peer in ("torch", "flint"):
+    for peer in ("torch", "jax", "flint"):
         if not find_spec(peer):
             print(f"{peer} is not installed, so it is left out as a peer.")
     for name in groups:

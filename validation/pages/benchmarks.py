@@ -7,6 +7,8 @@ from validation.bench.timing import Row
 from validation.pages.origin import measured_on
 from validation.tables import markdown
 
+_NOT_RECORDED = "No run of this group is recorded."
+
 
 def recorded_rows(backend: str) -> list[Row]:
     return rows_with_origins(storage.RESULTS / f"bench-{backend}.json")
@@ -44,6 +46,8 @@ def _table(rows: list[Row]) -> str:
 def group(backend: str, *names: str) -> str:
     """The tables of these groups on one backend, and what they were measured with."""
     recorded = recorded_rows(backend)
+    if not any(row["group"] in GROUPS[name].tables for name in names for row in recorded):
+        return _NOT_RECORDED
     tables = []
     origins = []
     for name in names:
@@ -68,7 +72,7 @@ def lost_races(backend: str) -> str:
 def sparse_games() -> str:
     """The group "cliffs": a row for each game, and a column for each step size and for ``solve``."""
     if not (storage.RESULTS / "bench-cliffs.json").exists():
-        return "No run of this group is recorded."
+        return _NOT_RECORDED
     result = storage.recorded("bench-cliffs")
     rows: list[cliffs.Row] = result["rows"]
     games: dict[tuple[str, int], dict[str, str]] = {}
