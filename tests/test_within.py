@@ -79,6 +79,20 @@ def test_a_linear_program(condition):
     assert distance(u, exact) < 1e-7 * size(exact)
 
 
+@pytest.mark.parametrize("weight", [1e-12, 1e-9])
+def test_a_tiny_regulariser_leaves_the_vertex_of_a_linear_program(weight):
+    A, a, b = gaussian(12, 40), gaussian(12), -abs(gaussian(40))
+    root = gaussian(12, 12)
+    u = solve(Game.quadratic(A, a, b, P=weight * root @ root.T), within=(None, Box(0))).x[:12]
+    assert distance(u, scipy.optimize.linprog(a, A.T, -b, bounds=(None, None)).x) < 1e-9
+
+
+def test_a_constant_that_is_zero_but_for_rounding():
+    A, a = gaussian(10, 4), gaussian(10)
+    exact = solve(Game.quadratic(A, a, P=1), within=(Box(0), Box(0))).x
+    assert distance(solve(Game.quadratic(A, a, 1e-17 * gaussian(4), P=1), within=(Box(0), Box(0))).x, exact) < 1e-9
+
+
 def test_the_lasso_soft_thresholds():
     y = 2 * gaussian(25)
     u = solve(Game.quadratic(np.eye(25), -y, P=1), within=(None, Box(-1, 1))).x[:25]
@@ -130,6 +144,24 @@ def test_units_change_nothing(of_u, of_v, of_payoff):
     assert distance(result.x / np.repeat([of_u, of_v], [8, 6]), plain.x) < 1e-12
     assert result.residual < 1e-14
     assert result.gap < 1e-11 * of_payoff
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_sparse_quadratic_program_with_a_unit_for_each_entry(seed):
+    rng = np.random.default_rng(seed)
+    A = rng.standard_normal((24, 20)) * (rng.random((24, 20)) < 0.15)
+    root = rng.standard_normal((24, 24)) * (np.arange(24) < 16)[:, None]
+    P = root @ root.T
+    b = -A.T @ rng.uniform(0.1, 2, 24) - 0.1
+    plain = solve(Game.quadratic(A, b=b, P=P), within=(Box(0.1, 2), Box(0))).x[:24]
+
+    of_u = 10 ** (rng.uniform(-5, 5, 24) + rng.uniform(-8, 8))
+    of_v = 10 ** (rng.uniform(-5, 5, 20) + rng.uniform(-8, 8))
+    game = Game.quadratic(of_u[:, None] * A * of_v, b=b * of_v, P=of_u[:, None] * P * of_u)
+    u = solve(game, within=(Box(0.1 / of_u, 2 / of_u), Box(0))).x[:24] * of_u
+    # The entries that P leaves out are not unique.
+    assert distance(u[:16], plain[:16]) < 1e-9
+    assert (u @ A + b).max() < 1e-9
 
 
 def test_a_small_block_or_a_huge_cost_hides_no_error():

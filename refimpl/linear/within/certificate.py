@@ -9,6 +9,10 @@ from refimpl.linear.within.problem import Problem
 _ROUNDINGS = 16
 """The field at the best point that floats can hold is within this many eps of the size of its terms."""
 
+_LEAST_ROW_SHARE = 1e-5
+"""All terms of a row without constants may tend to zero. So it counts as at least this share of the player's field,
+which at the default rtol asks for little more than rounding."""
+
 
 class Candidate(NamedTuple):
     """A feasible point and its field, in the problem's units."""
@@ -53,33 +57,35 @@ class Goal(NamedTuple):
 def judged(problem: Problem, x: Array, start: Array, rounded: Array | None = None) -> Candidate:
     """The residual of x, or that of x once it is ``rounded`` to the caller's precision.
 
-    It is relative to the *constants* of a player's field: c, and the terms of Jx from entries that a constraint holds.
-    The other terms must not count, or an x that runs away in a game without equilibrium would look ever better.
-    Nor do the rows that a bound balances, or one huge cost on an unused entry would hide every other error.
+    It is relative to the *constants* of a player's field: c, and the terms of Jx from entries that a constraint or a
+    regulariser holds. The other terms must not count, or an x that runs away in a game without equilibrium would look
+    ever better. Nor do the rows that a bound balances, or one huge cost on an unused entry would hide any error.
 
-    A norm could still hide a row that is in much smaller units than the others. So each row that has constants is also
-    measured against its own terms.
+    A norm could still hide a row that is in much smaller units than the others. So each row is also measured against
+    its own terms.
     """
     region = problem.region
     F = problem.field(x if rounded is None else rounded)
     r = region.unbalanced(x, F)
     counts = ~region.at_bound(x) | (r != 0)
     all_constants = abs(problem.c) + problem.term_sizes(region.held_part(x))
+    regularised = problem.term_sizes(problem.xp.minimum(abs(x), problem.regularised_sizes)) * counts
     constants = all_constants * counts
     terms = (abs(problem.c) + problem.term_sizes(x)) * counts
 
     # A player without constants borrows a size, as ``solve`` does from the start where c = 0.
     borrowed = norm(constants) or norm(all_constants) or norm(start) or 1.0
-    row_sizes = problem.xp.where(constants > 0, region.shared(terms), math.inf)
+    row_sizes = region.shared(terms)
     residuals = []
     noises = []
     for where in problem.players:
-        reference = norm(constants[where]) or borrowed
+        reference = max(norm(constants[where]) or borrowed, norm(regularised[where]))
         residuals.append(norm(r[where]) / reference)
         rounding = _ROUNDINGS * problem.product_eps * norm(terms[where])
         noises.append(rounding / reference)
         beyond_rounding = (abs(r[where]) - rounding).clip(0, None)
-        residuals.append(peak(beyond_rounding / row_sizes[where]))
+        least_sizes = problem.xp.where(constants[where] > 0, 0.0, _LEAST_ROW_SHARE * reference)
+        residuals.append(peak(beyond_rounding / (row_sizes[where] + least_sizes)))
     residual = max(residuals) if math.isfinite(sum(residuals)) else math.inf
     return Candidate(x, F, residual, max(noises))
 
@@ -103,4 +109,6 @@ def duality_gap(problem: Problem, x: Array) -> float:
         source = x[other] if problem.is_bilinear else x
         in_sums = (problem.n + _ROUNDINGS) * EPS[FLOAT64] * norm(F[where])
         bound += (rounding * norm(source) + in_sums) * (norm(x[where]) + region.reach(where))
-    return bound * problem.payoff_unit if math.isfinite(bound) else math.inf
+    if not math.isfinite(bound):
+        return math.inf
+    return math.nextafter(bound * problem.payoff_unit, math.inf)  # The product may underflow.

@@ -43,9 +43,7 @@ class Equilibria:
         self._dtype = task.dtype
         self._max_calls = task.max_calls
         self._progress = progress
-        self._problem = Problem(game, region, task.operator.backend, self.budget)
-        if task.max_calls is None:
-            self._problem.expand()
+        self._problem = Problem(game, region, task.operator.backend, self.budget, may_expand=task.max_calls is None)
         self._problem.consider_factoring()
         # What the scaling took counts against the budget of the first start.
         self._setup_calls = self.budget.spent

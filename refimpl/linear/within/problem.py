@@ -9,8 +9,10 @@ from refimpl._core.arrays import Array, norm, peak, power_of_two, random_vector
 from refimpl.backend import Backend
 from refimpl.games.game import Game
 from refimpl.games.norms import estimate_norm
+from refimpl.games.operator import Operator
 from refimpl.linear.within import matrices
 from refimpl.linear.within.region import Region, players_of
+from refimpl.linear.within.units import fitted_scales
 from refimpl.solvers.budget import Budget
 from refimpl.solvers.costs import SparseCosts
 from refimpl.solvers.protocol import OutOfBudget
@@ -42,7 +44,7 @@ class Problem:
     can_factor : whether steps are to be factored. Otherwise they iterate.
     """
 
-    def __init__(self, game: Game, region: Region, backend: Backend, budget: Budget) -> None:
+    def __init__(self, game: Game, region: Region, backend: Backend, budget: Budget, may_expand: bool) -> None:
         xp = backend.xp
         self.xp = xp
         self.n = game.n
@@ -59,9 +61,14 @@ class Problem:
         if c is None:
             c = xp.zeros(game.n)
         self._d = xp.full(game.n, 1 / math.sqrt(self._given.unit))
+        stored = self._expanded() if may_expand else self._given
+        if stored.storage != "matrix_free":
+            self._d *= xp.asarray(fitted_scales(stored, c, region))
         has_entries = self._balance_rows(region)
         if len(self.players) == 2:
             self._balance_players(region, c)
+            if not self.is_bilinear:
+                self._balance_rows(region)  # The regularisers have changed their share of the rows.
         self._d = self._powers_of_two(self._d)
 
         # An entry that J does not touch has only c to give it a unit.
@@ -76,14 +83,17 @@ class Problem:
         self.region = region.in_units(self.units)
         self.operator = matrices.scaled(self._given, self._d, self._given.unit)
         self.product_rounding = self.operator.bounds.rounding
+        if stored is not self._given:
+            self.operator = matrices.scaled(stored, self._d, self._given.unit)
         self.can_factor = False
 
-    def expand(self) -> None:
-        """Read out the entries of a matrix-free game, if they fit, so that its steps can be factored."""
-        products = matrices.products_to_expand(self.operator)
-        if products is not None:
-            self.spend(products)
-            self.operator = matrices.expanded(self.operator)
+    def _expanded(self) -> Operator:
+        """The given operator, with the entries of a matrix-free one read out if they fit."""
+        products = matrices.products_to_expand(self._given)
+        if products is None:
+            return self._given
+        self.spend(products)
+        return matrices.expanded(self._given)
 
     @cached_property
     def sparse_costs(self) -> SparseCosts:
@@ -106,6 +116,16 @@ class Problem:
     def norm(self) -> float:
         """About ‖J‖₂."""
         return estimate_norm(self.product, self.transposed_product, self._weights[0])
+
+    @cached_property
+    def regularised_sizes(self) -> Array:
+        """How far c would move each entry against its regulariser alone, or zero if it has none."""
+        sizes = self.xp.zeros(self.n)
+        if len(self.players) == 2 and not self.is_bilinear:
+            for player in self.players:
+                rows = self._regulariser_sizes(player)
+                sizes[player] = abs(self.c[player]) / self.xp.where(rows > 0, rows, math.inf)
+        return sizes
 
     def field(self, x: Array) -> Array:
         return self.product(x) + self.c
@@ -163,20 +183,34 @@ class Problem:
         """Give both players fields of one size. The coupling A stays as it is if u's unit grows as v's shrinks."""
         u, v = self.players
         constants = self._constants(region, c)
-        if not (constants[u].any() and constants[v].any()):
+        if not constants.any():
             return
-        factor = math.sqrt(norm(constants[v])) / math.sqrt(norm(constants[u]))
+        factor = math.sqrt(norm(constants[v])) / math.sqrt(norm(constants[u])) if constants[u].any() else math.inf
         if not self.is_bilinear:
-            factor = min(max(factor, 1 / self._room_to_grow(v)), self._room_to_grow(u))
+            if factor >= 1:
+                factor = self._allowed_growth(u, factor)
+            else:
+                factor = 1 / self._allowed_growth(v, 1 / factor if factor else math.inf)
+        if not 0 < factor < math.inf:
+            return  # With constants for one player only, every such factor just scales the whole of c.
         self._d[u] *= factor
         self._d[v] /= factor
 
-    def _room_to_grow(self, player: slice) -> float:
-        """By what factor a player's unit may grow before its regulariser outweighs the coupling. Without one, 1."""
+    def _allowed_growth(self, player: slice, wanted: float) -> float:
+        """By what factor to let a player's unit grow in a quadratic game, whose regularisers change with it."""
+        size = peak(self._regulariser_sizes(player))
+        if size > 0:
+            # Its regulariser must not come to outweigh the coupling.
+            return min(wanted, max(1.0, 1 / math.sqrt(size)))
+        # The other's regulariser shrinks. That is right if constraints hold that player, and wrong if it alone does.
+        # Only the answer can tell, so go halfway, and leave the rest to the step sizes.
+        return math.sqrt(wanted) if wanted < math.inf else 1.0
+
+    def _regulariser_sizes(self, player: slice) -> Array:
+        """About the length of each row of a player's P or Q."""
         ones = self.xp.zeros(self.n)
         ones[player] = 1
-        size = peak(self.term_sizes(ones)[player])
-        return 1 / math.sqrt(size) if 0 < size < 1 else 1.0
+        return self.term_sizes(ones)[player]
 
     def _constants(self, region: Region, c: Array) -> Array:
         """The size of each entry of the field at the point of the region that is nearest zero."""
