@@ -20,6 +20,9 @@ from refimpl.solvers.protocol import OutOfBudget
 _PROBES = 8
 """Products with random vectors that measure the rows of J, to within about a quarter."""
 
+_NORM_CALLS = 12
+"""The most that ``estimate_norm`` takes."""
+
 _MOST_ROUNDS = 30
 """Each round of scaling halves the logarithm of an imbalance."""
 
@@ -81,7 +84,7 @@ class Problem:
         self.payoff_unit = size * size
         self.c = self._d * c / size
         self.region = region.in_units(self.units)
-        self.operator = matrices.scaled(self._given, self._d, self._given.unit)
+        self.operator = self.scaled(self._given, self._d, self._given.unit)
         self.product_rounding = self.operator.bounds.rounding
         if stored is not self._given:
             self.operator = matrices.scaled(stored, self._d, self._given.unit)
@@ -105,6 +108,12 @@ class Problem:
             self.can_factor = self.sparse_costs.factoring <= max(_AFFORDABLE_FACTORING, self.budget.spent)
         else:
             self.can_factor = self.operator.storage == "dense"
+
+    def scaled(self, operator: Operator, d: Array, factor: float = 1.0) -> Operator:
+        """factor·DJD, with the products counted that it takes to bound the norm of a matrix-free one."""
+        if operator.storage == "matrix_free":
+            self.spend(_NORM_CALLS)
+        return matrices.scaled(operator, d, factor)
 
     def spend(self, calls: float) -> None:
         """Count products, and raise ``OutOfBudget`` when there are no more."""

@@ -7,7 +7,6 @@ import numpy as np
 
 from refimpl._core.arrays import FLOAT64, Array, peak, power_of_two, row_norms, to_host
 from refimpl.games.operator import Operator
-from refimpl.linear.within import matrices
 from refimpl.linear.within.problem import Problem
 from refimpl.solvers.budget import Budget
 from refimpl.solvers.costs import Cheapest
@@ -55,7 +54,7 @@ class Resolvent:
         self.fell_short = False
         self._s = h**0.5
         self._most_calls = most_calls
-        self._operator = matrices.scaled(problem.operator, self._s)
+        self._operator = problem.scaled(problem.operator, self._s)
         self._solvers = _solvers(problem, self._operator)
         self._goal = _GoodEnough(of_m=_FACTORED_ERROR) if problem.can_factor else _GoodEnough(of_r=_ITERATED_ERROR)
 
