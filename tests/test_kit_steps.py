@@ -4,34 +4,28 @@ import candidates
 import numpy as np
 import pytest
 from candidates import RIGHT, in_precision, textbook, transform, two_player
-from hypothesis import settings
 
 import refimpl
 from refimpl import testing
 from refimpl._core.arrays import to_host
 from refimpl.testing.precision import PRECISIONS
 
-
-def seeds(dtype="float64"):
-    """Making the cases takes most of the time. So a format gets one seed, or all three in the thorough profile."""
-    if settings.default == settings.get_profile("thorough"):
-        return [0, 1, 2]
-    return [list(PRECISIONS).index(dtype) % 3]
+SEEDS = range(3)
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS)
 @pytest.mark.parametrize("step", RIGHT)
 def test_no_false_alarm(step, dtype):
     step = in_precision(step, dtype)
-    for seed in seeds(dtype):
+    for seed in SEEDS:
         assert testing.assert_step(step, dtype=dtype, seed=seed).diagnosis == ""
     testing.assert_bilinear_step(two_player(step), dtype=dtype)
-    testing.assert_cayley(transform(step), dtype=dtype, sizes=(1, 4))
+    testing.assert_cayley(transform(step), dtype=dtype, sizes=(1, 8))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_arithmetic_wholly_in_16_bits_passes(dtype):
-    for seed in seeds(dtype):
+    for seed in SEEDS:
         assert testing.check_step(candidates.eliminating_in(PRECISIONS[dtype]), dtype=dtype, seed=seed).passed
 
 
@@ -50,7 +44,7 @@ MISTAKES = [
 @pytest.mark.parametrize(("step", "found", "dtype"), MISTAKES)
 def test_each_planted_mistake_is_named(step, found, dtype):
     step = step if found in ("mutated_input", "type") else in_precision(step, dtype)
-    for seed in seeds(dtype):
+    for seed in SEEDS:
         report = testing.check_step(step, dtype=dtype, seed=seed)
         assert (report.passed, " ".join(report.mistakes)) == (False, found)
 
@@ -58,7 +52,7 @@ def test_each_planted_mistake_is_named(step, found, dtype):
 @pytest.mark.parametrize("name", ["transposed", "no half", "exponential", "neumann", "gain", "implicit"])
 def test_the_same_mistakes_are_named_in_a_transform_and_for_two_players(name):
     step, found = candidates.WRONG[name]
-    assert testing.check_cayley(transform(step), sizes=(1, 4)).mistakes == (found,)
+    assert testing.check_cayley(transform(step), sizes=(1, 8)).mistakes == (found,)
     assert testing.check_bilinear_step(two_player(step)).mistakes == (found,)
 
 
@@ -131,7 +125,7 @@ def test_the_library_passes_its_own_checks(backend, dtype):
     def cayley(G, eta):
         return to_host(refimpl.cayley(G, eta, backend=backend))
 
-    options = {"dtype": dtype, "seed": seeds(np.dtype(dtype).name)[0]}
+    options = {"dtype": dtype}
     for report in (testing.assert_step(step, **options), testing.assert_cayley(cayley, **options)):
         assert report.norm_preserved_up_to == report.rows[-1].stiffness >= 1e8
 
@@ -171,7 +165,7 @@ def adds_to_its_warm_start(eta):
     return stepper
 
 
-@pytest.mark.parametrize("seed", seeds())
+@pytest.mark.parametrize("seed", SEEDS)
 def test_trajectories_show_stale_state(seed):
     for make in (caching(np.array_equal), keeps_its_own_state):
         testing.assert_trajectory(make, seed=seed)

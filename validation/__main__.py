@@ -115,7 +115,7 @@ def _parser() -> argparse.ArgumentParser:
     fuzz = add("fuzz", _fuzz, summary, out, backend, quick, seed)
     fuzz.add_argument("--cases", type=int, default=100_000)
 
-    add("ports", _ports, "check SciPy, PyTorch, PEFT and a JAX port with the conformance kit", out)
+    add("ports", _ports, "check other libraries' implementations with the conformance kit", out)
     add("pages", _pages, "rewrite the generated parts of the README and the docs from validation/results")
     return parser
 

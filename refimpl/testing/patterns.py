@@ -177,7 +177,8 @@ def unconverged(scope: Scope, judged: Sequence[Outcome]) -> Explanations:
     )
     sizes = {outcome.case.n for outcome in ordinary}
     wrong_sizes = {outcome.case.n for outcome in wrong if not outcome.fault}
-    by_degrees = is_uneven and fails_narrowly and len(wrong_sizes) >= min(3, len(sizes))
+    # One bad output among many good ones of the same size is no pattern.
+    by_degrees = is_uneven and fails_narrowly and len(wrong) > 1 and len(wrong_sizes) >= min(3, len(sizes))
 
     # A candidate that declares a tolerance is known to iterate.
     iterates = bool(scope.rtol or scope.atol)
