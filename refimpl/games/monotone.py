@@ -3,6 +3,7 @@
 The solvers call it G here too.
 """
 
+from functools import cached_property
 from typing import Any
 
 from refimpl._core.arrays import Array
@@ -45,7 +46,7 @@ class QuadraticOperator(Operator):
         self.u = self.coupling.u
         self.v = self.coupling.v
 
-    @property
+    @cached_property
     def storage(self) -> Storage:
         storage = super().storage
         if storage == "sparse" and isinstance(self.matrix, DenseMatrix):

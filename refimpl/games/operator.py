@@ -134,7 +134,7 @@ class Operator(ABC):
         self.multiplier(rows.dtype, transposed, part)(self.xp.ascontiguousarray(rows), out, scale)
         return out
 
-    @property
+    @cached_property
     def storage(self) -> Storage:
         """That of the part that allows the least."""
         kinds = {part.storage for part in self.parts}

@@ -10,9 +10,9 @@ from refimpl.backend import TwoWaySolve
 from refimpl.games.operator import KERNEL_ROUNDINGS, Block
 from refimpl.solvers import golub_kahan
 from refimpl.solvers.budget import Budget
-from refimpl.solvers.equation import Equation, Task
+from refimpl.solvers.equation import Equation, StepEquation, Task
 from refimpl.solvers.factorisations import Factorisation
-from refimpl.solvers.judge import Goal, Rounding, refine
+from refimpl.solvers.judge import Goal, Midpoint, Rounding, refine
 from refimpl.solvers.protocol import EquilibriumSolver, LeastSquares, Stalled
 from refimpl.solvers.refined import RefinedSolver
 
@@ -55,6 +55,11 @@ class Direct(RefinedSolver, EquilibriumSolver):
         unit = float(power_of_two(row_norms(residual).max()))
         correction = solve((residual / unit).astype(self.precision))
         return self.operator.xp.ascontiguousarray(correction, FLOAT64) * unit
+
+    def _centre(self, equation: StepEquation, midpoint: Midpoint) -> tuple[Array, Array]:
+        if self.task.strict and self.operator.storage == "dense":
+            return midpoint.m, np.zeros(len(midpoint.m))  # The goal has seen to the norm.
+        return super()._centre(equation, midpoint)
 
     def least_squares(self, F: Array, target: float, budget: Budget) -> LeastSquares:
         """Restarted midpoint steps, combined in the best way.

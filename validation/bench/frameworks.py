@@ -94,13 +94,16 @@ def _jax_races(plan: Plan) -> Iterator[Race]:
     import numerics.jax
 
     def backward(forward: Callable[[jax.Array], jax.Array], G: jax.Array, cotangent: jax.Array) -> Runner:
-        @jax.jit
-        def both(G: jax.Array, cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
-            R, pull_back = jax.vjp(forward, G)
-            return R, pull_back(cotangent)[0]
+        # Each pass is compiled apart. In one program, JAX 0.10's batched solves deadlock on two cores.
+        forward_pass = jax.jit(partial(jax.vjp, forward))
+        backward_pass = jax.jit(lambda pull_back, cotangent: pull_back(cotangent)[0])
 
-        # Reading the gradient waits for it.
-        return lambda: _skew(np.asarray(both(G, cotangent)[1]))
+        def both() -> Array:
+            R, pull_back = forward_pass(G)
+            R.block_until_ready()
+            return _skew(np.asarray(backward_pass(pull_back, cotangent)))
+
+        return both
 
     for case in _cases(plan, small=(4, 32), large=(4, 16, 32, 64)):
         timed = partial(backward, G=jax.device_put(case.stack()), cotangent=jax.device_put(case.random(case.n, case.n)))
