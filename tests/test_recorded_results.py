@@ -118,6 +118,7 @@ def size(case):
 
 SPEEDS = [
     ("Batched cayley", lambda case: size(case) > 1000),
+    ("PyTorch cayley", lambda case: size(case) >= 64),
     ("Matrix-free step", lambda case: size(case) >= 200_000),
     ("Dense two-player step", lambda case: size(case) >= 2000),
     ("oracle.step", lambda case: size(case) >= 200),
@@ -129,7 +130,7 @@ SPEEDS = [
 
 @pytest.mark.parametrize(("column", "name"), [(1, "bench-numba"), (2, "bench-cupy")])
 def test_each_speed_of_the_readme_is_against_the_fastest_peer(column, name):
-    for cells, (title, covers) in zip(table("Call, in float64"), SPEEDS, strict=True):
+    for cells, (title, covers) in zip(table("Call, in float64")[:-1], SPEEDS, strict=True):
         leads = {}
         for row in recorded(name)["rows"]:
             if row["group"].startswith(title) and covers(row["case"]) and "float32" not in row["case"]:
@@ -141,6 +142,13 @@ def test_each_speed_of_the_readme_is_against_the_fastest_peer(column, name):
             assert [stated[0], stated[-1]] == pytest.approx([min(least), max(least)], rel=0.05)
         else:
             assert cells[column] == "not run"
+
+
+def test_the_readmes_figure_for_nash_is_against_the_best_peer_of_each_game():
+    games = recorded("bench-nash")["large"]
+    leads = [min(peer["seconds"] for peer in game["peers"].values()) / game["seconds"] for game in games]
+    stated = numbers(table("Call, in float64")[-1][1])
+    assert stated == pytest.approx([min(leads), max(leads), np.exp(np.mean(np.log(leads)))], rel=0.05)
 
 
 def fail_a_claim(result):

@@ -16,7 +16,10 @@ class ConvergenceError(RuntimeError):
 
 
 class NoEquilibriumError(ArithmeticError):
-    """``c`` has a part in the kernel of ``G``. ``residual`` is the norm of that part, relative to ‖c‖."""
+    """``c`` has a part in the kernel of ``G``. ``residual`` is the norm of that part, relative to ‖c‖.
+
+    Within sets, they go on for ever in a direction that always pays, and ``residual`` is the relative slope there.
+    """
 
     def __init__(self, message: str, residual: float | None = None) -> None:
         super().__init__(message)

@@ -92,7 +92,8 @@ def checked_matrix(given: Any, name: str, skew: bool = False) -> tuple[Matrix, f
         given = inputs.real_array(given, name)
     shape = tuple(map(int, given.shape))
     if len(shape) != 2 or 0 in shape:
-        raise ValueError(f"{name} must be one matrix and not empty, but has shape {shape}.")
+        advice = " For a batch of games, use step_batch." if len(shape) > 2 else ""
+        raise ValueError(f"{name} must be one matrix and not empty, but has shape {shape}.{advice}")
     if skew:
         inputs.require_square(shape)
     return kind.checked(given, name, skew)

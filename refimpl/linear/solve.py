@@ -30,7 +30,10 @@ class Equilibrium:
     operator_calls: int
     """Products with G, or pairs of one with A and one with Aᵀ."""
     solver: str
-    """What finished the job: "direct", "minres" or "schur", and within sets "splitting", "interior" or "nash"."""
+    """What finished the job: "direct", "minres", "lsqr", "schur" or "svd".
+
+    Within sets it is "splitting", "interior" or "nash".
+    """
     error_estimate: Any
     """About how far x is from the nearest equilibrium, in the 2-norm, the rounding of G and c included.
 

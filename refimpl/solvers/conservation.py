@@ -7,7 +7,7 @@ no more than its residual.
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT64, Array, row_dots, to_host
+from refimpl._core.arrays import EPS, FLOAT64, Array, on_device, row_dots
 from refimpl.solvers.equation import Equation
 
 _NORM_ROUNDINGS = 8
@@ -29,7 +29,7 @@ def reflected(equation: Equation, x: Array, m: Array, residual: Array) -> Array:
     hF = x
     hF -= m
     hF -= residual
-    along = _ratio(_quick_dots(equation, hF, residual), _quick_dots(equation, hF, hF))
+    along = _ratio(_quick_dots(hF, residual), _quick_dots(hF, hF))
     centre = hF
     centre *= equation.operator.backend.column(-along, FLOAT64)
     centre += residual
@@ -45,14 +45,14 @@ def mend_residual(equation: Equation, m: Array, m_norm: Array, residual: Array) 
     """
     if equation.h * equation.operator.bounds.norm <= _NORM_ROUNDINGS:
         return np.zeros(len(m))
-    excess = _ratio(row_dots(m, equation.r - m) - _quick_dots(equation, m, residual), m_norm**2)
+    excess = _ratio(row_dots(m, equation.r - m) - _quick_dots(m, residual), m_norm**2)
     residual += equation.operator.backend.column(excess, FLOAT64) * m
     return abs(excess) * m_norm
 
 
-def _quick_dots(equation: Equation, first: Array, second: Array) -> Array:
-    """Inner products whose last digits do not matter."""
-    return to_host(equation.operator.backend.inner_products(first[None], second))[0]
+def _quick_dots(first: Array, second: Array) -> Array:
+    """Inner products whose last digits do not matter. BLAS would wake threads that then slow the next products."""
+    return row_dots(first, second) if on_device(first) else np.einsum("ij,ij->i", first, second)
 
 
 def _ratio(numerator: Array, denominator: Array) -> Array:

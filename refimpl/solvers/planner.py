@@ -59,6 +59,9 @@ _STIFF_FOR_PRODUCTS = 1e6
 _STIFF = 1e7
 """From this h‖G‖ on, eps·h²‖G‖² is no longer small, and factors without pivoting fail on a singular game."""
 
+_STIFF_WITH_DENSE_ROW = 1e13
+"""Up to this h‖G‖, a residual at the level of rounding still proves a few digits of the step."""
+
 _FACTORED_STIFFNESS = 1e100
 """Past this h‖G‖, the squares in a factorisation come near overflow."""
 
@@ -205,12 +208,13 @@ class _Planner:
                 yield self._if_affordable(restarts, patience)
             return
 
+        ways = list(self._ways_to_factor()) if task.stiffness < _FACTORED_STIFFNESS else []
         if self._projects(_STIFF) and self.storage != "matrix_free":
+            if self.costs is not None and not self.costs.allows_pivoting and task.stiffness < _STIFF_WITH_DENSE_ROW:
+                # A dense row sets ‖G‖, but is eliminated last, so the factors are as good as for a milder step.
+                yield self._if_affordable(Direct(task, ways.pop(0)), math.inf)
             for restarts, patience in self._restarts():
                 yield self._if_affordable(Projection(task, restarts), patience)
-        if task.stiffness >= _FACTORED_STIFFNESS:
-            return
-        ways = list(self._ways_to_factor())
         if self.costs is None and task.dtype == FLOAT32 and task.stiffness < FLOAT32_STIFFNESS:
             yield _plainly(Direct(task, ways[0], FLOAT32))
         for factorisation in ways:

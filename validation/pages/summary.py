@@ -4,10 +4,12 @@ import re
 from typing import NamedTuple
 
 from validation import storage
-from validation.bench import cayley, certified, dense, equilibrium, krylov
+from validation.bench import cayley, certified, dense, equilibrium, frameworks, krylov
+from validation.bench.nash.peers import PEERS
 from validation.bench.timing import Row
 from validation.experiments.records import TaskResult
 from validation.experiments.statistics import Comparison, compare, median
+from validation.pages import mixed
 from validation.pages.benchmarks import recorded_rows
 from validation.tables import as_text, marked_up
 
@@ -156,6 +158,12 @@ _SPEEDS = (
         "One compiled kernel for the whole stack",
     ),
     _Speed(
+        "`numerics.torch.cayley` with its gradient, in float32, on 64 or more matrices",
+        (frameworks.TORCH_CAYLEY,),
+        "(?!1 ×)",
+        "The gradient needs no solve. A small batch of small matrices loses to Python's overhead",
+    ),
+    _Speed(
         "A matrix-free step, from 200,000 unknowns",
         (krylov.AGAINST_CG, krylov.AGAINST_GMRES),
         r"[\d,]{7,} unknowns.*float64",
@@ -219,7 +227,19 @@ def speed() -> str:
     cpu = recorded_rows("numba")
     gpu = recorded_rows("cupy")
     release = gpu[0]["origin"]["versions"]["refimpl"]
-    table = [["Call, in float64", "CPU, numba", f"GPU, CuPy, release {release}", "Why"]]
+    table = [["Call, in float64 unless stated", "CPU, numba", f"GPU, CuPy, release {release}", "Why"]]
     for speed in _SPEEDS:
         table.append([speed.label, _speed_cell(speed, cpu), _speed_cell(speed, gpu), speed.reason])
+    table.append(_nash_row())
     return marked_up(table)
+
+
+def _nash_row() -> list[str]:
+    games = storage.recorded("bench-nash")["large"]
+    ratios = [mixed.ratio(game, PEERS).value for game in games]
+    cell = (
+        f"{_rounded(min(ratios), 2)} to {_rounded(max(ratios), 2)}, with a geometric mean of "
+        f"{mixed.mean_ratio(games, PEERS)} (the best of HiGHS, Clarabel and regret matching)"
+    )
+    reason = "It works on the strategies that are played, with one dense factorisation an iteration"
+    return ["`nash` on 500 to 3,000 strategies", cell, "not run", reason]

@@ -79,8 +79,8 @@ class Equilibria:
         returned = x.astype(FLOAT64) / problem.units
         residual = judged(problem, found.x, start, returned).residual
         if residual > self._goal.rtol and not self._goal.may_settle:
-            stall = Stalled(f"rounding to {self._dtype} allows no residual as small as rtol = {self._goal.rtol:g}")
-            raise self._explained(stall, search, residual)
+            cause = Stalled(f"rounding to {self._dtype} allows no residual as small as rtol = {self._goal.rtol:g}")
+            raise self._explained(cause, search, residual)
         return Certified(x, residual, duality_gap(problem, returned), search.solver)
 
     def _is_payoff_table(self) -> bool:

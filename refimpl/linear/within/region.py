@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def players_of(game: Game) -> list[slice]:
 
 def checked_sets(game: Game, within: object) -> list[ConvexSet]:
     """One set for each of ``players_of(game)``."""
-    given = list(within) if isinstance(within, tuple | list) else [within]
+    given: list[Any] = list(within) if isinstance(within, tuple | list) else [within]
     for item in given:
         if item is not None and not isinstance(item, ConvexSet):
             raise TypeError(f"within takes Simplex(), Box(lower, upper), Ball(radius) or None, not {item!r}.")
