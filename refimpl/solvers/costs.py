@@ -44,7 +44,8 @@ _SHORT_ROW = 10
 """A row of k entries puts k² into AᵀA. With rows longer than this, the whole of G is the sparser matrix."""
 
 _PIVOTING_ROW = 50
-"""With rows and columns longer than this, as a mean weighted by length, pivoting may fill in without limit."""
+_UNEVEN_ROWS = 4
+"""Take the mean length of the rows, weighted by length. Above 50, and 4 times the plain mean, some row is dense."""
 
 
 class SparseCosts:
@@ -107,7 +108,9 @@ class SparseCosts:
     @property
     def allows_pivoting(self) -> bool:
         """Pivoting can fill in whatever GᵀG does, which is everything if there is a dense row or column."""
-        return max(self._pairs) <= _PIVOTING_ROW * self.entries or self.operator.n <= _SMALL_SIDE
+        mean_row = self.entries / max(self.operator.p, self.operator.q)
+        longest_allowed = max(_PIVOTING_ROW, _UNEVEN_ROWS * mean_row)
+        return max(self._pairs) <= longest_allowed * self.entries or self.operator.n <= _SMALL_SIDE
 
     @cached_property
     def _pairs(self) -> tuple[float, float]:
