@@ -30,6 +30,7 @@ def test_no_generated_case_is_wrong_in_silence(backend):
         ("step", [667, 2112, 3390, 4157, 4862]),  # Iterative steps on which Gm + c is mostly cancellation.
         ("Stepper, drift", [10, 33, 57]),  # Matrix-free steps with c ≠ 0.
         ("solve, exact games", [439, 1232, 1369, 2970, 5019]),  # Far starts on singular games.
+        ("solve, large games", [126683]),  # Long rows and a condition of 8e9, which need pivoting.
         ("solve, exact games", [8144]),  # Clustered frequencies, on which LAPACK's default SVD can fail.
     ],
 )
