@@ -15,15 +15,12 @@ from refimpl._core.scaling import rounded
 from refimpl.backend import Backend, resolve
 from refimpl.linear.batch_methods import Games, step_games
 from refimpl.linear.forms import GENERAL, Form
-from refimpl.linear.step import Step
+from refimpl.linear.step import LENGTH_MARGIN, Step
 
 Shape = tuple[int, ...]
 
 _OTHER_ROUNDINGS = 8
 """Besides the n terms of its product, an entry of the residual passes through at most so many roundings."""
-
-_LENGTH_MARGIN = 1.001
-"""Covers the rounding of the lengths that the bound is made of."""
 
 
 def step_batch(
@@ -184,6 +181,6 @@ def _error_bounds(G: Array, c: Array | None, x: Array, h: Array, x_next: Array, 
         terms = x_norm + hc_norm + (1 + stiffness) * _norms(m)
         bounds = 2 * (_norms(residual) + (n + _OTHER_ROUNDINGS) * EPS[FLOAT64] * terms) + EPS[dtype] * x_next_norm
         # Where that overflows or is huge, the triangle inequality is left: ‖exact x⁺‖ ≤ ‖x‖ + η‖c‖.
-        bounds = np.fmin(bounds, _LENGTH_MARGIN * (x_next_norm + x_norm + 2 * hc_norm))
+        bounds = np.fmin(bounds, LENGTH_MARGIN * (x_next_norm + x_norm + 2 * hc_norm))
     underflow = n * (n + _OTHER_ROUNDINGS) * float(np.finfo(dtype).smallest_subnormal)
     return bounds + underflow

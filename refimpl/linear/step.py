@@ -29,7 +29,7 @@ _OUTER_ROUNDINGS = 4
 _MOST_GROWTH = 0.5
 """The most that h times a negative eigenvalue left by rounding may be. It then doubles the error bound."""
 
-_LENGTH_MARGIN = 1.001
+LENGTH_MARGIN = 1.001
 """Covers the rounding of the lengths in a bound that is made of lengths alone."""
 
 
@@ -255,7 +255,7 @@ class _PlannedStep:
         # The exact step is no longer than ‖x‖ + η‖c‖, which bounds the error where the residual cannot.
         growth = equation.h * equation.operator.deficit
         longest_exact = (equation.x_norm + 2 * equation.hc_norm) * (1 + growth) / (1 - growth)
-        bounds = np.fmin(bounds, (x_next_norm + longest_exact) * _LENGTH_MARGIN)
+        bounds = np.fmin(bounds, (x_next_norm + longest_exact) * LENGTH_MARGIN)
 
         underflow = equation.operator.n * float(np.finfo(dtype).smallest_subnormal)
         return bounds + underflow * (equation.x_norm + self.task.c_norm > 0)

@@ -39,6 +39,9 @@ class Run:
         """‖Mᵀ·residual‖/‖residual‖."""
         self._bidiagonal: list[float] = []
         self._v: Array | None = None
+        # The last entries of the bidiagonal matrix, and the last rotation. The first iteration sets them.
+        self._alpha = self._beta = 0.0
+        self._rho = self._rho_bar = self._cosine = self._sine = 0.0
 
     @property
     def converged(self) -> bool:
@@ -73,6 +76,7 @@ class Run:
             v -= self._v
             self._alpha = self._normalise(v)
             theta = self._sine * self._alpha
+            # w is the next direction in which y moves.
             self._w *= -theta / self._rho
             self._w += v
             self._rho_bar = -self._cosine * self._alpha
@@ -83,12 +87,13 @@ class Run:
         assert self._v is not None
         self.u *= -self._alpha
         self.u += self.block.forward(self._v)
-        self._beta: float = self._normalise(self.u)
+        self._beta = self._normalise(self.u)
         self._bidiagonal += [self._alpha, self._beta]
 
-        self._rho: float = math.hypot(self._rho_bar, self._beta)
-        self._cosine: float = self._rho_bar / self._rho
-        self._sine: float = self._beta / self._rho
+        # A rotation takes β out of the small matrix, and the residual shrinks by its sine.
+        self._rho = math.hypot(self._rho_bar, self._beta)
+        self._cosine = self._rho_bar / self._rho
+        self._sine = self._beta / self._rho
         phi = self._cosine * self.residual_norm
         self.y += phi / self._rho * self._w
         self.residual_norm *= self._sine

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from refimpl.games.game import Game
+from refimpl.games.players import split_offset
 
 SPECTRA = ("spread", "graded", "repeated", "deficient")
 """Frequencies between 0.1 and 1; falling over seven decades; only ½ and 1; or half of them zero."""
@@ -61,7 +62,7 @@ class KnownGame:
         if c is None:
             return Game.bilinear(self.A)
         p = len(self.A)
-        return Game.bilinear(self.A, c[:p], -c[p:])
+        return Game.bilinear(self.A, *split_offset(c, p))
 
     def cayley(self, eta: float) -> np.ndarray:
         """R in closed form: each plane turned by θ = 2 arctan(ηω/2)."""
