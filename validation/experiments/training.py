@@ -71,6 +71,8 @@ class Training:
         self.x = self.x0
         self.diverged = np.zeros(len(job.seeds), bool)
         self.recent: deque[Array] = deque(maxlen=RECENT_STEPS)
+        # A run on a CPU has one thread. Its own processor time is then the time on an idle core, whatever else runs.
+        self.clock = time.perf_counter if conditions.device else time.process_time
         self.seconds = 0.0
         self.field_calls = 0
         self.operator_calls = 0
@@ -79,7 +81,7 @@ class Training:
         """Go on until the run has used so much. A schedule of η is spread over the ``whole`` budget."""
         cosine = np.asarray(self.setting.get("schedule")) == "cosine"
         # The clock goes on from where the last call left it, so evaluation in between is free.
-        began = time.perf_counter() - self.seconds
+        began = self.clock() - self.seconds
         while self.seconds < until.seconds and self.optimizer.steps < until.steps and not self.diverged.all():
             if cosine.any():
                 done = max(self.seconds / whole.seconds, self.optimizer.steps / whole.steps)
@@ -87,7 +89,7 @@ class Training:
                 self.optimizer.eta = self.setting["eta"] * (1 - fallen)
             self._step(self.problem.minibatch())
             # Each step ends by fetching a check of its result, so a GPU is never behind the clock.
-            self.seconds = time.perf_counter() - began
+            self.seconds = self.clock() - began
 
     def mark_explosions(self) -> None:
         """Count the problems whose parameters have grown too far as diverged."""
