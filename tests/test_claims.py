@@ -4,6 +4,7 @@ import io
 import json
 import sys
 from functools import partial
+from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +15,7 @@ from helpers import J, distance
 
 from refimpl import Game, baselines
 from validation.__main__ import main
-from validation.claims import contest, entrants, games, mechanism, paper
+from validation.claims import contest, entrants, games, measures, mechanism, paper, standings
 from validation.claims.subject import Subject
 
 CHECKS = [*mechanism.CHECKS, paper.bounded_orbits, paper.fast_average, paper.any_step_size]
@@ -75,35 +76,103 @@ def test_each_check_fails_on_a_broken_method(check, broken):
     assert not check(broken).holds
 
 
-def wins(subject, payoff):
-    return contest.verdict(list(contest.compete(subject, "game", payoff))).holds
+WELL_CONDITIONED = games.GENERATED["dense, condition 2"]
 
 
-# The sparse game is a tenth of its size here, since its factorisations would take longer than all the other tests.
-PAYOFFS = {name: payoff for name, payoff in games.GENERATED.items() if name.startswith("dense")}
-PAYOFFS["sparse"] = partial(games.sparse_payoff, 500)
+def products_to(target, entries):
+    """For each method that reached the target."""
+    counted = [entry for entry in entries if (entry.target, entry.cost) == (target, "products")]
+    return {entry.method: entry.outcome.spent for entry in counted if entry.reached}
 
 
-@pytest.mark.parametrize("name", PAYOFFS)
-def test_the_contest_is_won_on_each_kind_of_game(name):
-    assert wins(Subject("numpy"), PAYOFFS[name])
+@pytest.mark.parametrize("payoff", [WELL_CONDITIONED, partial(games.sparse_payoff, 200)], ids=["dense", "sparse"])
+def test_with_restarts_alternating_descent_needs_about_as_many_products_as_the_midpoint(payoff):
+    products = products_to(1e-6, list(contest.compete(Subject("numpy"), "game", payoff)))
+    assert 2 / 3 < products["alternating"] / products["midpoint"] < 3 / 2
+    assert products["midpoint"] < products["optimistic"] < 300
 
 
-def test_the_contest_is_lost_by_a_broken_method():
-    assert not wins(STANDS_STILL, PAYOFFS["dense, condition 2"])
+def test_the_contest_is_lost_by_a_broken_method(monkeypatch):
+    monkeypatch.setattr(contest, "TARGETS", (1e-2,))
+    entries = list(contest.compete(STANDS_STILL, "game", WELL_CONDITIONED))
+    assert set(products_to(1e-2, entries)) == set(contest.RIVALS)
+    assert standings.verdict(entries).word == "FAILS"
 
 
 def test_the_contests_bare_loops_are_the_baselines():
-    game = Game.bilinear(J + 1, [1, 2], [3, 4])
-    for loop, optimizer in (
-        (entrants.optimistic, baselines.Optimistic(0.1)),
-        (entrants.alternating, baselines.Alternating(0.1, 2)),
+    terms = entrants.Terms(J + 1, np.array([1.0, 2]), np.array([3.0, 4]))
+    game = Game.bilinear(*terms)
+    for loop, new_optimizer in (
+        (entrants.optimistic, partial(baselines.Optimistic, 0.1)),
+        (entrants.alternating, partial(baselines.Alternating, 0.1, 2)),
     ):
+        iterates = entrants.restarted(loop, entrants.Restart(period=5), terms, 0.1)
         x = np.zeros(4)
-        iterates = loop(game, 0.1)
-        for _ in range(5):
-            x = optimizer.step(x, game.field)
-            assert distance(next(iterates)[0], x) < 1e-14
+        for _cycle in range(2):
+            optimizer = new_optimizer()
+            for state, total, count, _ in islice(iterates, 5):
+                x = optimizer.step(x, game.field)
+                assert distance(state, x) < 1e-14
+                average = total / count
+            x = average
+
+
+def test_the_midpoint_factors_anew_on_the_clock_and_never_by_products():
+    built = []
+
+    class Watched(Subject):
+        def stepper(self, game, eta, **options):
+            built.append(game)
+            return super().stepper(game, eta, **options)
+
+    course = measures.Course.draw(WELL_CONDITIONED, seed=0)
+    setting = measures.Setting(partial(entrants.default_midpoint, Watched("numpy")), 1e8, "auto")
+    assert course.follow(setting, 1e-6)[-1][:2] == (1, np.inf)
+    course.seconds(setting, steps=1)
+    assert len(built) == 2
+    assert built[0] is not built[1]
+
+
+def contests(*costs):
+    """Entries in which the midpoint spends each pair of products and seconds, against 100 and 200 for its rivals."""
+    entries = []
+    for game, ours in enumerate(costs):
+        for cost, spent in zip(contest.COSTS, ours, strict=True):
+            for method, own in {"midpoint": spent, "alternating": 100, "optimistic": 200}.items():
+                entries.append(contest.Entry(str(game), 0.01, cost, method, "", contest.Outcome(0.01, own), []))
+    return entries
+
+
+@pytest.mark.parametrize(
+    ("costs", "word"),
+    [
+        ([(50, 50), (90, 1)], "holds"),
+        ([(50, 50), (50, 50), (95, 50)], "partly"),
+        ([(50, 150), (150, 50), (50, 50)], "partly"),
+        ([(50, 50), (50, 150)], "FAILS"),
+        ([(100, 1), (100, 1), (1, 1)], "FAILS"),
+    ],
+)
+def test_the_verdict_follows_from_both_tallies(costs, word):
+    assert standings.verdict(contests(*costs)).word == word
+
+
+@pytest.mark.parametrize(
+    ("ours", "rivals", "standing"),
+    [
+        ((0.01, 10), (0.5, 20), "ahead"),
+        ((0.01, 10), (0.5, 5), "level"),  # The rivals were stopped before we got there.
+        ((0.2, 20), (0.5, 20), "ahead"),
+        ((0.5, 20), (0.48, 20), "level"),
+        ((0.5, 20), (0.01, 10), "behind"),
+    ],
+)
+def test_a_target_that_is_not_reached(ours, rivals, standing):
+    outcomes = {"midpoint": ours} | dict.fromkeys(contest.RIVALS, rivals)
+    entries = [
+        contest.Entry("", 0.01, "seconds", name, "", contest.Outcome(*own), []) for name, own in outcomes.items()
+    ]
+    assert standings.tally(entries, "seconds") == {standing: 1}
 
 
 @pytest.fixture
@@ -111,6 +180,7 @@ def one_small_game(tmp_path, monkeypatch):
     """A folder with a matrix whose name looks like markup. The contest is on that game alone."""
     pytest.importorskip("matplotlib", reason="the validation extra is not installed")
     monkeypatch.setattr(games, "GENERATED", {})
+    monkeypatch.setattr(contest, "RESTARTS", contest.RESTARTS[:2])
     scipy.io.mmwrite(tmp_path / "a|*b* $^$.mtx", J + 2)
     return tmp_path
 

@@ -95,9 +95,30 @@ def test_the_readme_counts_the_claims_and_names_each_failure():
     failing = {row[0] for row in rows if row[-1] != "holds"}
     stated = re.search(r"Of the (\d+) \[claims\].*? (\d+) hold", README)
     assert (int(stated[1]), int(stated[2])) == (len(names), len(names - failing))
-    assert set(re.findall(r"\*\*(\w+) fails\*\*", README)) == failing
+    assert set(re.findall(r"\*\*(\w+) (?:fails|holds only partly)\*\*", README)) == failing
     (contest,) = [row[4] for row in rows if row[0] == "P4"]
     assert re.findall(r"(\d+) of (\d+) by", README) == re.findall(r"(\d+)/(\d+) by", contest)
+
+
+def test_p4s_verdict_and_what_the_pages_say_of_it_follow_from_its_table():
+    _, *rows = recorded("claims")["contest"]
+    ((*_, measured, word),) = [row for row in recorded("claims")["claims"] if row[0] == "P4"]
+    by_products = {(row[0], float(row[1])): row[3] for row in rows}
+    by_seconds = {(row[0], float(row[1])): row[5] for row in rows}
+    leads = [list(standings.values()).count("ahead") for standings in (by_products, by_seconds)]
+    assert [int(count) for count in re.findall(r"(\d+)/22", measured)] == leads
+    assert (word, min(leads)) == ("FAILS", len(rows) / 2)
+    assert all(row[-1].startswith("alt") for row in rows)
+
+    easy = {"dense, condition 2", "sparse, 10,000 unknowns", "ash219"}
+    for game, _, products, _, _, standing, _ in rows:
+        if game in easy:
+            ours, _, alternating = numbers(products)
+            assert (standing, alternating / ours) == ("BEHIND", pytest.approx(1, abs=0.35))
+    games = {game for game, _ in by_seconds}
+    assert [by_seconds[game, 1e-2] for game in games].count("BEHIND") == 8
+    assert [by_products[game, 1e-2] for game in games].count("BEHIND") == 4
+    assert all(by_seconds[game, 1e-6] == "ahead" and by_products[game, 1e-6] != "BEHIND" for game in games - easy)
 
 
 def test_each_verdict_of_the_readme_is_against_the_strongest_rival():

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from refimpl import Game, oracle, rotation_angle
-from validation.claims.contest import TARGETS, Cost, Entry
+from validation.claims.contest import TARGETS, Entry
 from validation.claims.subject import J, Subject
 
 G3 = np.array([[0.0, 1, 2], [-1, 0, 3], [-2, -3, 0]])
@@ -59,22 +59,23 @@ def mechanism(subject: Subject, path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def _residuals(axes: Axes, entries: Sequence[Entry], game: str, cost: Cost) -> None:
+def _residuals(axes: Axes, entries: Sequence[Entry], game: str, target: float) -> None:
     for entry in entries:
-        if entry.game == game and entry.cost == cost and entry.target == min(TARGETS):
-            spent = [getattr(look, cost) for look in entry.curve]
-            residuals = [look.residual for look in entry.curve]
-            axes.loglog(spent, residuals, ".-", label=f"{entry.method}, η‖A‖ = {entry.eta_norm:g}")
-    axes.set_title(game, parse_math=False)  # It may be a file's name, with dollar signs in it.
-    axes.set(xlabel=cost, ylabel="‖F‖/‖c‖")
+        if (entry.game, entry.target, entry.cost) == (game, target, "products"):
+            looks = entry.curve[1:]  # A logarithmic axis has no place for the start.
+            products = [look.products for look in looks]
+            residuals = [look.residual for look in looks]
+            axes.loglog(products, residuals, ".-", label=f"{entry.method}, {entry.setting}")
+    axes.set_title(f"{game}, to {target:g}", parse_math=False)  # It may be a file's name, with dollar signs in it.
+    axes.set(xlabel="products", ylabel="‖F‖/‖c‖")
     axes.legend(fontsize="small")
 
 
 def convergence(entries: Sequence[Entry], path: Path) -> None:
-    """Draw the contest: for each game, the residuals against steps and against seconds."""
+    """Draw the contest: for each game and each target, the residuals against the products."""
     games = list(dict.fromkeys(entry.game for entry in entries))
     figure = Figure((9, 2.4 * len(games)), layout="constrained")
-    for (left, right), game in zip(figure.subplots(len(games), 2, squeeze=False), games, strict=True):
-        _residuals(left, entries, game, "steps")
-        _residuals(right, entries, game, "seconds")
+    for row, game in zip(figure.subplots(len(games), len(TARGETS), squeeze=False), games, strict=True):
+        for axes, target in zip(row, TARGETS, strict=True):
+            _residuals(axes, entries, game, target)
     figure.savefig(path, dpi=90)

@@ -25,6 +25,14 @@ class Verdict(NamedTuple):
     expected: str
     measured: str
     holds: bool
+    partly: bool = False
+    """Whether a claim that does not hold everywhere does so in most cases."""
+
+    @property
+    def word(self) -> str:
+        if self.holds:
+            return "holds"
+        return "partly" if self.partly else "FAILS"
 
 
 class SolverOptions(TypedDict, total=False):

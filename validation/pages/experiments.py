@@ -1,5 +1,6 @@
 """The tables of the experiments."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from validation import storage
@@ -7,6 +8,9 @@ from validation.experiments.records import ExperimentResult, Record, Score, Task
 from validation.experiments.statistics import compare, median
 from validation.pages.origin import measured_on
 from validation.tables import markdown
+
+SAME_RESIDUAL = 1.5
+"""Residuals within this factor count as the same. At the level of rounding, two exact methods differ by chance."""
 
 
 def _modes(values: Sequence[Score]) -> str:
@@ -18,9 +22,14 @@ def _two_digits(values: Sequence[Score]) -> str:
     return f"{median(values):.2g}"
 
 
+def _three_digits(values: Sequence[Score]) -> str:
+    return f"{median(values):.3g}"
+
+
 _FURTHER_COLUMNS: dict[str, tuple[str, Callable[[Sequence[Score]], str]]] = {
     "modes": ("modes (fewest)", _modes),
     "value_error": ("value error", _two_digits),
+    "prediction_error": ("prediction error", _three_digits),
     "orthogonality_defect": ("max‖WᵀW − I‖", _two_digits),
 }
 """For each figure that only some tasks record, its heading and how its cell is made from the seeds' values."""
@@ -38,6 +47,22 @@ def _count(runs: list[Record], name: str) -> str:
     return f"{median([run[name] for run in runs]):,.0f}"
 
 
+def _seconds_to(run: Record, score: Score) -> Score:
+    """The time of the first checkpoint at which a run was within a factor ``SAME_RESIDUAL`` of this score."""
+    curves = run["curves"]
+    if score is None or not curves:
+        return None
+    for seconds, *scores in zip(curves["seconds"], curves["last"], curves["average"], strict=True):
+        if any(own is not None and own <= SAME_RESIDUAL * score for own in scores):
+            return float(seconds)
+    return None
+
+
+def seconds_to_our_residual(task: TaskResult, method: str) -> list[Score]:
+    """For each seed, when a method reached the residual with which the midpoint ended. None is never."""
+    return [_seconds_to(run, ours) for run, ours in zip(task["runs"][method], task["scores"]["midpoint"], strict=True)]
+
+
 def _cells(task: TaskResult, method: str) -> dict[str, str]:
     """One method's row, by heading."""
     scores = task["scores"][method]
@@ -51,6 +76,9 @@ def _cells(task: TaskResult, method: str) -> dict[str, str]:
         cells["p"] = f"{comparison.p:.3f}"
     cells["steps"] = _count(runs, "steps")
     cells["field calls + products"] = f"{_count(runs, 'field_calls')} + {_count(runs, 'operator_calls')}"
+    if "direct" in task["scores"]:
+        seconds = median(seconds_to_our_residual(task, method))
+        cells["seconds to midpoint's residual"] = f"{seconds:.2g}" if seconds < math.inf else "–"
     for name, (heading, cell) in _FURTHER_COLUMNS.items():
         if name in runs[0]:
             cells[heading] = cell([run[name] for run in runs])
@@ -84,7 +112,8 @@ def picture_kinds(result: ExperimentResult) -> list[str]:
 def tables(name: str) -> str:
     """An experiment's command, its pictures, and a section for each task."""
     result: ExperimentResult = storage.recorded(name)
-    command = f"The command is `python -m validation {name} --backend {result['backend']}`."
+    options = f"--backend {result['backend']} --first-seed {result['seeds'][0]}"
+    command = f"The command is `python -m validation {name} {options}`."
     origin = measured_on(" and ".join(result["hardware"]), result["versions"])
     pictures = [f"![{kind} of {name}](figures/{name}-{kind}.png)" for kind in picture_kinds(result)]
     sections = [_section(task) for task in result["tasks"].values()]

@@ -25,14 +25,17 @@ def claims() -> str:
     for name, claim, _backend, _expected, measured, verdict in rows:
         measurements[name] = measured
         if verdict != "holds":
-            failures[name] = f"**{name} fails** ({as_text(claim)}): {as_text(measured)}."
+            word = "holds only partly" if verdict == "partly" else "fails"
+            # P4's measurement has the next sentence to itself.
+            detail = "" if name == "P4" else f": {as_text(measured)}"
+            failures[name] = f"**{name} {word}** ({as_text(claim)}){detail}."
     holding = len(measurements) - len(failures)
-    tally = re.sub(r"(\d+)/(\d+)", r"\1 of \2", measurements["P4"]).replace("products,", "matrix-vector products, and")
+    tally = re.sub(r"(\d+)/(\d+)", r"\1 of \2", measurements["P4"]).replace("products", "matrix-vector products")
     return "\n".join(
         [
             f"Of the {len(measurements)} [claims](docs/validation.md#the-claims) that we check, {holding} hold.",
             *failures.values(),
-            "In contests with tuned optimistic and alternating descent, the midpoint is",
+            "In contests with optimistic and alternating descent, each tuned and allowed to restart, the midpoint is",
             f"{tally}.",
         ]
     )
