@@ -148,6 +148,11 @@ class HeadsBatch:
         A = self.model.backend.product(transposed(self.phi), self.psi) / -self.count
         return A.reshape(*self.stack_shape, *A.shape[1:])
 
+    @property
+    def b(self) -> Array:
+        """The linear term of the payoff, as a stack of row vectors (k, 1, ·)."""
+        return self.model.backend.product(self.y, self.psi) / self.count
+
     def _field(self, x: Array, y: Array | int) -> Array:
         """Two products with each set of features, which costs less than forming A."""
         backend = self.model.backend
@@ -181,9 +186,8 @@ class Pool:
         """Take in a minibatch, and return the pool."""
         self.count += batch.count
         share = batch.count / self.count
-        b = self.model.backend.product(batch.y, batch.psi) / batch.count
         self.cross = self.cross + share * (batch.cross - self.cross)
-        self.b = self.b + share * (b - self.b)
+        self.b = self.b + share * (batch.b - self.b)
         return self
 
     def field(self, x: Array) -> Array:

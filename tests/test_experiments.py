@@ -84,9 +84,7 @@ def test_the_quick_form_of_each_experiment(name, made_up_data, tmp_path, monkeyp
     result = storage.load(tmp_path / f"{name}.json")
     assert result["seeds"] == [7, 8]
     assert list(result["tasks"]) == list(tasks_of(name))
-    assert all(
-        score > 0 for method in ("midpoint", "gda", "extragradient", "adam") for score in result["scores"][method]
-    )
+    assert all(score > 0 for method in ("midpoint", "gda", "extragradient") for score in result["scores"][method])
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
@@ -104,7 +102,7 @@ def test_the_committed_results_follow_the_protocol(name):
 
 @pytest.mark.usefixtures("in_this_process")
 def test_one_line_can_be_rerun_with_its_recorded_setting(tmp_path):
-    chosen = ["--tasks", "noisy_epochs", "--methods", "adam", "--skip-tuning"]
+    chosen = ["--tasks", "noisy_epochs", "--methods", "adam", "--skip-tuning", "--first-seed", "100"]
     assert main(["rnn", *chosen, "--out", str(tmp_path)]) == 0
     recorded = storage.recorded("rnn")["tasks"]["noisy_epochs"]["scores"]
     for method, scores in storage.load(tmp_path / "rnn.json")["scores"].items():

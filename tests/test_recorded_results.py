@@ -71,11 +71,26 @@ class Task:
         return min(trial["score"] or np.inf for trial in self.result["tuning"][method]["trials"])
 
 
+class TimedTask(Task):
+    """Its scores are the seconds until a run's residual is within 1.5 times the midpoint's final one."""
+
+    def scores(self, method):
+        times = []
+        for run, ours in zip(self.result["runs"][method], super().scores("midpoint"), strict=True):
+            curves = run["curves"]
+            there = np.minimum(curves["last"], curves["average"]) <= 1.5 * ours
+            times.append(np.array(curves["seconds"])[there].min(initial=np.inf))
+        return np.array(times)
+
+
 recorded = cache(storage.recorded)
 POOLED = Task("heads", "mnist")
 FRESH = Task("heads", "mnist_fresh")
 POLICY = Task("heads", "policy")
+POOLED_TIME = TimedTask("heads", "mnist")
+POLICY_TIME = TimedTask("heads", "policy")
 CLEAN = Task("rnn", "clean")
+EPOCHS = Task("rnn", "clean_epochs")
 NOISY = Task("rnn", "noisy")
 LASER = Task("rnn", "laser")
 GAN = Task("gan", "mnist")
@@ -122,7 +137,7 @@ def test_p4s_verdict_and_what_the_pages_say_of_it_follow_from_its_table():
 
 
 def test_each_verdict_of_the_readme_is_against_the_strongest_rival():
-    expected = [(task, "midpoint", task.rivals) for task in (POOLED, FRESH, CLEAN, NOISY, LASER)]
+    expected = [(task, "midpoint", task.rivals) for task in (POOLED_TIME, POLICY_TIME, FRESH, CLEAN, NOISY, LASER)]
     expected += [(GAN, "midpoint", UNPENALISED), (GAN, "midpoint_r1", GAN.rivals), (RING, "midpoint", RING.rivals)]
     for row, (task, ours, rivals) in zip(table("Experiment"), expected, strict=True):
         _, verdict, our_score, rival_score, _ = row
@@ -178,7 +193,7 @@ def fail_a_claim(result):
 
 def let_adam_win(result):
     scores = result["tasks"]["clean"]["scores"]
-    scores["adam"] = [score / 2 for score in scores["midpoint"]]
+    scores["adam"] = [score / 1000 for score in scores["midpoint"]]
 
 
 def speed_up_the_peers(result):
@@ -204,40 +219,75 @@ def test_other_results_give_another_readme(name, change, news, tmp_path, monkeyp
     assert news in pages.filled(README)
 
 
+def prediction_error(task, method):
+    return np.median(task.figures("prediction_error", method))
+
+
 def collapsed(*methods):
     return (GAN.figures("modes", *methods) <= 5).sum()
 
 
 SENTENCES = {
-    "All these runs were made with release 0.1.0": lambda: all(
-        recorded(name)["versions"]["refimpl"] == "0.1.0" for name in ("heads", "rnn", "mixture", "gan")
+    "The GANs' runs were made with release 0.1.0": lambda: all(
+        recorded(name)["versions"]["refimpl"] == "0.1.0" for name in ("mixture", "gan")
     ),
     # Heads
-    "Tuning chose the pool for every method": lambda: all(
-        setting["pooled"] for task in (POOLED, POLICY) for setting in task.result["settings"].values()
+    "Both solvers and the midpoint end at the level of rounding": lambda: all(
+        task.median(method) < level
+        for task, level in ((POOLED, 1e-13), (POLICY, 2e-11))
+        for method in ("midpoint", "direct", "least_squares")
     ),
-    "The value error stays near 0.02": lambda: all(
-        0.015 < np.median(POLICY.figures("value_error", method)) < 0.025 for method in POLICY.ours
+    "`direct` is there 7 times sooner on MNIST, and 11 times sooner on policy evaluation": lambda: (
+        [round(task.gain("direct", "midpoint")) for task in (POOLED_TIME, POLICY_TIME)] == [7, 11]
     ),
-    "the lead over `extra_adam` is 1.6 times": lambda: round(FRESH.gain("midpoint", "extra_adam"), 1) == 1.6,
-    "without them, the midpoint is behind both `extra_adam` and `extragradient`": lambda: all(
+    "the direct solve wins too**, in the residual and in the prediction error": lambda: (
+        FRESH.beats("direct", "midpoint")
+        and (FRESH.figures("prediction_error", "direct") < FRESH.figures("prediction_error", "midpoint")).all()
+    ),
+    "The midpoint is level with `least_squares`, and leads `extra_adam` by 1.2 times": lambda: (
+        not FRESH.differ("midpoint", "least_squares") and round(FRESH.gain("midpoint", "extra_adam"), 1) == 1.2
+    ),
+    "We beat the explicit methods": lambda: FRESH.beats("midpoint", "gda", "extragradient", "extra_adam"),
+    "the midpoint is behind both `extra_adam` and `extragradient`": lambda: all(
         FRESH.beats(rival, "midpoint_no_restart") for rival in ("extra_adam", "extragradient")
     ),
-    "Without that we score 0.0467, and lose": lambda: FRESH.beats("extra_adam", "midpoint_no_restart"),
+    "On the pool it is the linear solve that earns the lead, and restarts take it the rest of the way": lambda: all(
+        task.gain("midpoint_no_restart", "extragradient") > 1e4 and task.beats("midpoint", "midpoint_no_restart")
+        for task in (POOLED, POLICY)
+    ),
+    "the exact equilibrium predicts worse than any run that stops far short of it": lambda: all(
+        prediction_error(task, method) < prediction_error(POOLED, "direct")
+        for task in (POOLED, FRESH)
+        for method in task.ours + task.rivals
+        if task.median(method) > 1e-3
+    ),
+    "the value error stays near 0.02": lambda: all(
+        0.015 < np.median(POLICY.figures("value_error", method)) < 0.025 for method in (*POLICY.ours, "direct")
+    ),
     # RNN
-    "Noise takes most of the gain away": lambda: NOISY.gain("midpoint", "adam") < 2 < CLEAN.gain("midpoint", "adam"),
-    "the lead over `adam` and `gda` is not significant": lambda: all(
-        LASER.gain("midpoint", rival) > 1 and not LASER.differ("midpoint", rival) for rival in ("adam", "gda")
+    "whose median is 9 times lower, though not significantly": lambda: (
+        round(CLEAN.gain("least_squares", "midpoint")) == 9 and not CLEAN.differ("midpoint", "least_squares")
+    ),
+    "puts both over five orders of magnitude ahead of Adam": lambda: all(
+        CLEAN.gain(method, "adam") > 1e5 for method in ("midpoint", "least_squares")
+    ),
+    "Restarts are worth nearly four of ours": lambda: 5e3 < CLEAN.gain("midpoint", "midpoint_no_restart") < 1e4,
+    "the midpoint leads both rows of `least_squares` by 3%": lambda: all(
+        NOISY.beats("midpoint", rival) and round(NOISY.gain("midpoint", rival), 2) == 1.03
+        for rival in ("least_squares", "least_squares_lsmr")
+    ),
+    "By only 3%": lambda: round(NOISY.gain("midpoint", min(NOISY.rivals, key=NOISY.median)), 2) == 1.03,
+    "Noise takes most of the gain from curvature away": lambda: 1 < NOISY.gain("midpoint", "adam") < 2,
+    "the midpoint is level with `least_squares` and with Adam": lambda: (
+        not any(LASER.differ("midpoint", rival) for rival in ("least_squares", "least_squares_lsmr", "adam"))
     ),
     "The seeds differ more than the methods do": lambda: (
-        LASER.scores("midpoint").max() / LASER.scores("midpoint").min() > LASER.gain("midpoint", "gda")
+        LASER.scores("midpoint").max() / LASER.scores("midpoint").min() > LASER.gain("least_squares", "gda")
     ),
-    "restarts are worth three orders of magnitude": lambda: 1e3 < CLEAN.gain("midpoint", "midpoint_no_restart") < 1e4,
-    "the control makes no significant difference": lambda: not CLEAN.differ("midpoint", "midpoint_no_control"),
     "That keeps W orthogonal to rounding": lambda: (
-        CLEAN.figures("orthogonality_defect", "midpoint_cayley", "adam_cayley").max() < 1e-13
+        EPOCHS.figures("orthogonality_defect", "midpoint_cayley", "adam_cayley").max() < 1e-13
     ),
-    "the midpoint then fits less well": lambda: CLEAN.beats("midpoint", "midpoint_cayley"),
+    "the midpoint then fits less well": lambda: EPOCHS.beats("midpoint", "midpoint_cayley"),
     "a midpoint step takes about twice as long as Adam's": lambda: round(CLEAN.cost_in_adam_steps()) == 2,
     # GAN on MNIST
     "With no penalty, the midpoint beats every rival": lambda: GAN.beats("midpoint", *UNPENALISED),

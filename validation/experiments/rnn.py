@@ -1,10 +1,10 @@
 """Forecasting with a small RNN: a forced pendulum, the same with noise, and the Santa Fe laser.
 
-There is only one player here. The midpoint's Jacobian is the Gauss-Newton matrix of the squared error.
+There is only one player here. The midpoint's Jacobian is the Gauss-Newton matrix of the squared error, and with
+restarts its step is that of Levenberg-Marquardt on a minibatch.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -33,12 +33,13 @@ class Forecasting:
         self.targets = backend.asarray(np.stack([own.targets for own in examples]))
         orthogonal = context.setting.get("orthogonal", False)
         self.model = RNN(self.sequences.shape[-1], orthogonal=orthogonal, backend=backend)
-        self.validation = self._part(slice(TRAIN, TRAIN + HELD_OUT))
-        self.testing = self._part(slice(TRAIN + HELD_OUT, None))
+        self.validation = self.part(slice(TRAIN, TRAIN + HELD_OUT))
+        self.testing = self.part(slice(TRAIN + HELD_OUT, None))
         self.order = epochs(self.seeds, TRAIN, BATCH, backend)
         self.problems = backend.xp.arange(len(self.seeds))[:, None]
 
-    def _part(self, examples: slice) -> RNNBatch:
+    def part(self, examples: slice) -> RNNBatch:
+        """The problem on these examples. The first ``TRAIN`` are for training."""
         return self.model.on(self.sequences[:, examples], self.targets[:, examples])
 
     def start(self) -> Array:
@@ -62,52 +63,64 @@ class Forecasting:
         return {"score": to_host(self.testing.mean_squared_error(x)), "orthogonality_defect": defect}
 
 
-_SCHEDULES = ("constant", "cosine")
-_MIDPOINT: Grid = {"eta": Ladder(1, 10, 8), "schedule": _SCHEDULES}
-_ADAM: Grid = {"eta": Ladder(2.5e-3, 2, 5), "schedule": _SCHEDULES}
-_PLAIN: Grid = {"eta": Ladder(0.03, 2, 4), "schedule": _SCHEDULES}
-_METHODS = {
-    "midpoint": Method("midpoint", _MIDPOINT, {"restart": True}),
-    "adam": Method("adam", _ADAM, {"beta1": 0.9}),
-    "gda": Method("gda", _PLAIN),
-    "extragradient": Method("extragradient", _PLAIN),
+def _scheduled(etas: Ladder) -> Grid:
+    return {"eta": etas, "schedule": ("constant", "cosine")}
+
+
+def _midpoint(etas: Ladder, **fixed: bool) -> Method:
+    return Method("midpoint", _scheduled(etas), {"restart": True} | fixed)
+
+
+def _adam(etas: Ladder, **fixed: bool) -> Method:
+    return Method("adam", _scheduled(etas), {"beta1": 0.9} | fixed)
+
+
+def _rivals(adam: Ladder, lsmr: Grid) -> dict[str, Method]:
+    """``least_squares`` has two rows, since a ridge would make the matrix too large to factor in time."""
+    return {
+        "least_squares": Method("rnn_least_squares", {"method": ("trf", "dogbox"), "x_scale": (0.1, 1.0, "jac")}),
+        "least_squares_lsmr": Method("rnn_least_squares", lsmr, {"method": "trf", "x_scale": 1.0}),
+        "adam": _adam(adam),
+        "gda": Method("gda", _scheduled(Ladder(0.24, 2, 3))),
+        "extragradient": Method("extragradient", _scheduled(Ladder(0.06, 2, 3))),
+    }
+
+
+# A series with no noise wants each linear problem solved well. One with noise wants to be kept from overfitting.
+_LSMR_TO_FIT: Grid = {"inner": Ladder(50, 3, 3), "method": ("trf", "dogbox")}
+_LSMR_TO_GENERALISE: Grid = {"inner": (10, 40), "ridge": (0.0, 1e-5, 1e-4, 1e-3)}
+
+_PENDULUM = partial(Forecasting, pendulum)
+_NOISY_PENDULUM = partial(Forecasting, partial(pendulum, noise=0.05))
+_LASER = partial(Forecasting, laser)
+
+_ON_PENDULUM = {
+    "midpoint": _midpoint(Ladder(1e10, 10, 3)),
+    "midpoint_no_restart": _midpoint(Ladder(1e4, 10, 3), restart=False),
+    **_rivals(adam=Ladder(0.01, 2, 3), lsmr=_LSMR_TO_FIT),
 }
-_VARIANTS = {
-    "midpoint_no_restart": Method("midpoint", fixed={"restart": False}, like="midpoint"),
-    "midpoint_no_control": Method("midpoint", fixed={"control": False}, like="midpoint"),
-    "midpoint_cayley": Method("midpoint", _MIDPOINT, {"restart": True, "orthogonal": True}),
-    "adam_cayley": Method("adam", _ADAM, {"beta1": 0.9, "orthogonal": True}),
+_ON_NOISY_PENDULUM = {
+    "midpoint": _midpoint(Ladder(10, 10, 3)),
+    **_rivals(adam=Ladder(4e-4, 3, 3), lsmr=_LSMR_TO_GENERALISE),
+}
+_ON_LASER = {
+    "midpoint": _midpoint(Ladder(100, 10, 3)),
+    **_rivals(adam=Ladder(0.02, 2, 3), lsmr=_LSMR_TO_GENERALISE),
+}
+_ORTHOGONAL = {
+    "midpoint_cayley": _midpoint(Ladder(1e6, 10, 3), orthogonal=True),
+    "adam_cayley": _adam(Ladder(0.02, 2, 3), orthogonal=True),
 }
 
 _FIGURE = "test mean squared error"
-_TIMED = {
-    "clean": Task(
-        title="Pendulum",
-        figure=_FIGURE,
-        problem=partial(Forecasting, pendulum),
-        methods=_METHODS | _VARIANTS,
-        budget=Budget(seconds=3),
+_BY_EPOCHS = Budget(steps=EPOCHS * TRAIN // BATCH)
+TASKS = {
+    "clean": Task("Pendulum", _FIGURE, _PENDULUM, _ON_PENDULUM, Budget(seconds=3)),
+    "noisy": Task("Pendulum with noise", _FIGURE, _NOISY_PENDULUM, _ON_NOISY_PENDULUM, Budget(seconds=2)),
+    "laser": Task("Santa Fe laser", _FIGURE, _LASER, _ON_LASER, Budget(seconds=2), needs=laser_file),
+    "clean_epochs": Task(f"Pendulum, {EPOCHS} epochs", _FIGURE, _PENDULUM, _ON_PENDULUM | _ORTHOGONAL, _BY_EPOCHS),
+    "noisy_epochs": Task(
+        f"Pendulum with noise, {EPOCHS} epochs", _FIGURE, _NOISY_PENDULUM, _ON_NOISY_PENDULUM, _BY_EPOCHS
     ),
-    "noisy": Task(
-        title="Pendulum with noise",
-        figure=_FIGURE,
-        problem=partial(Forecasting, partial(pendulum, noise=0.05)),
-        methods=_METHODS,
-        budget=Budget(seconds=2),
-    ),
-    "laser": Task(
-        title="Santa Fe laser",
-        figure=_FIGURE,
-        problem=partial(Forecasting, laser),
-        methods=_METHODS,
-        budget=Budget(seconds=2),
-        needs=laser_file,
-    ),
+    "laser_epochs": Task(f"Santa Fe laser, {EPOCHS} epochs", _FIGURE, _LASER, _ON_LASER, _BY_EPOCHS, needs=laser_file),
 }
-_BY_EPOCHS = {
-    f"{name}_epochs": replace(
-        task, title=f"{task.title}, {EPOCHS} epochs", budget=Budget(steps=EPOCHS * TRAIN // BATCH)
-    )
-    for name, task in _TIMED.items()
-}
-TASKS = _TIMED | _BY_EPOCHS

@@ -1,6 +1,7 @@
 """One job from start to end: train, score at checkpoints, and test the best of them."""
 
 import math
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,6 +10,7 @@ from threadpoolctl import ThreadpoolController
 from refimpl._core.arrays import Array, row_norms
 from validation.experiments.job import Job
 from validation.experiments.records import Record
+from validation.experiments.solving import SOLVERS, start_training
 from validation.experiments.task import Budget, Figures
 from validation.experiments.training import Training
 from validation.machine import describe
@@ -73,7 +75,7 @@ def _record(job: Job, training: Training, tested: Figures, points: list[Figures]
 def _train_and_test(job: Job) -> list[Record]:
     budget = job.conditions.budget(job.task)
     checkpoints = job.conditions.checkpoints(job.task)
-    training = Training(job)
+    training = start_training(job)
     best = _Best(training)
     points = []
     for checkpoint in range(1, checkpoints + 1):
@@ -95,8 +97,12 @@ def _thread_pools() -> ThreadpoolController:
 
 def run(job: Job) -> list[Record]:
     """A record for each seed, from a run on one thread. Its ``score`` is None if the run diverged."""
+    if job.optimizer in SOLVERS and len(job.seeds) > 1:
+        # These solve on the host, where a stack gains nothing.
+        pairs = zip(job.seeds, job.settings, strict=True)
+        return [run(replace(job, seeds=(seed,), settings=(setting,)))[0] for seed, setting in pairs]
     with _thread_pools().limit(limits=1), np.errstate(all="ignore"):
         if not job.conditions.quick:
             # Compilation happens on a copy, before the clock starts.
-            Training(job).train(until=WARM_UP, whole=Budget())
+            start_training(job).train(until=WARM_UP, whole=WARM_UP)
         return _train_and_test(job)

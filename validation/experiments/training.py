@@ -66,7 +66,7 @@ class Training:
         self.setting = _stacked(job.settings)
         context = Context(job.seeds, self.setting, job.tuning, conditions.quick, self.backend, conditions.data)
         self.problem = job.task.problem(context)
-        self.optimizer = _optimizer(job, self.setting, self.problem)
+        self.optimizer = self._new_optimizer(job)
         self.x0 = self.problem.start()
         self.x = self.x0
         self.diverged = np.zeros(len(job.seeds), bool)
@@ -76,6 +76,9 @@ class Training:
         self.seconds = 0.0
         self.field_calls = 0
         self.operator_calls = 0
+
+    def _new_optimizer(self, job: Job) -> Optimizer:
+        return _optimizer(job, self.setting, self.problem)
 
     def train(self, until: Budget, whole: Budget) -> None:
         """Go on until the run has used so much. A schedule of η is spread over the ``whole`` budget."""

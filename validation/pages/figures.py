@@ -17,6 +17,9 @@ from validation.experiments.records import ExperimentResult, Record, TaskResult
 _SHOWN = ("midpoint", "midpoint_eta_100", "midpoint_r1", "adam", "extra_adam", "adam_r1", "extragradient", "gda")
 """A method has the same colour in every picture, by its place here."""
 
+_SOLVERS = {"direct": "black", "least_squares": "C8", "least_squares_lsmr": "C9"}
+"""The rivals that only ``heads`` and ``rnn`` have, with their colours."""
+
 _SCORES = ("last", "average")
 _TRACKED = {
     "parameter_norm": "parameter norm",
@@ -45,11 +48,12 @@ def _median_curve(runs: list[Record], name: str) -> Array:
 
 
 def _plot(axes: Axes, panel: _Panel) -> None:
-    for colour, method in enumerate(_SHOWN):
+    colours = {method: f"C{place}" for place, method in enumerate(_SHOWN)} | _SOLVERS
+    for method, colour in colours.items():
         if method in panel.task["runs"]:
             runs = panel.task["runs"][method]
             least = np.min([_median_curve(runs, name) for name in panel.curves], axis=0)
-            axes.plot(_median_curve(runs, "seconds"), least, ".-", color=f"C{colour}", label=method)
+            axes.plot(_median_curve(runs, "seconds"), least, ".-", color=colour, label=method)
     scale = "linear" if panel.curves == ("modes",) else "log"
     axes.set(title=panel.title, xlabel="seconds", yscale=scale)
 
@@ -71,8 +75,9 @@ def curves(result: ExperimentResult, path: Path) -> None:
     figure = Figure((11, 3.1 * rows + 0.4), layout="constrained")
     for axes, panel in zip(figure.subplots(rows, _COLUMNS).flat, panels, strict=False):
         _plot(axes, panel)
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=len(_SHOWN), fontsize="small")
+    # Not every task has every method.
+    lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(_SHOWN), fontsize="small")
     figure.savefig(path, dpi=90)
 
 

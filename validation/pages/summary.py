@@ -11,6 +11,7 @@ from validation.experiments.records import TaskResult
 from validation.experiments.statistics import Comparison, compare, median
 from validation.pages import mixed
 from validation.pages.benchmarks import recorded_rows
+from validation.pages.experiments import seconds_to_our_residual
 from validation.tables import as_text, marked_up
 
 SIGNIFICANCE = 0.05
@@ -52,28 +53,45 @@ class _Headline(NamedTuple):
     ours: str = "midpoint"
     barred: tuple[str, ...] = ()
     """The rivals that the label rules out."""
+    by_time: bool = False
+    """Whether to compare the seconds to our residual. Only rounding parts the scores of exact methods."""
 
 
 _HEADLINES = (
     _Headline(
-        "Linear heads on MNIST, with the minibatches pooled (residual)",
+        "Linear heads on MNIST, with the minibatches pooled (seconds to our residual)",
         "heads",
         "mnist",
-        "The pool is one fixed linear system, which an implicit step solves. No rival solves one",
+        "The pool is one linear system. We solve at every step, and the rival solves once",
+        by_time=True,
     ),
     _Headline(
-        "The same, from fresh minibatches alone",
+        "The same for policy evaluation",
+        "heads",
+        "policy",
+        "As above. Both end with the same error in the values",
+        by_time=True,
+    ),
+    _Headline(
+        "Linear heads on MNIST, from fresh minibatches alone (residual)",
         "heads",
         "mnist_fresh",
-        "Restarting from the midpoint. Without that we score {midpoint_no_restart}, and lose",
+        "It solves each minibatch with a ridge. We beat the explicit methods, but only with restarts, which make our "
+        "step implicit Euler. Without them we score {midpoint_no_restart}",
     ),
     _Headline(
         "RNN on a pendulum (squared error)",
         "rnn",
         "clean",
-        "Gauss-Newton curvature, on a problem that can be fitted exactly. No rival uses curvature",
+        "With one player and restarts, our step is Levenberg-Marquardt, and the rival's is of that kind too. Adam, "
+        "which has no curvature, scores {adam}",
     ),
-    _Headline("The same with noise", "rnn", "noisy", "The same curvature. Noise takes most of its gain away"),
+    _Headline(
+        "The same with noise",
+        "rnn",
+        "noisy",
+        "By only 3%. Both use Gauss-Newton curvature, which earns the lead over Adam's {adam}",
+    ),
     _Headline("RNN on a laser series", "rnn", "laser", "The seeds differ more than the methods do"),
     _Headline(
         "GAN on MNIST, with no penalty (Fréchet distance)",
@@ -101,6 +119,9 @@ _RIVAL_NAMES = {
     "gda": "gradient descent",
     "alternating": "alternating descent",
     "optimistic": "optimistic descent",
+    "direct": "a direct solve",
+    "least_squares": "SciPy's `least_squares`",
+    "least_squares_lsmr": "SciPy's `least_squares`",
     "adam": "Adam",
     "extra_adam": "ExtraAdam",
     "adam_r1": "Adam with R1",
@@ -125,15 +146,19 @@ def _verdict(comparison: Comparison) -> str:
 def _experiment_row(headline: _Headline) -> list[str]:
     task: TaskResult = storage.recorded(headline.experiment)["tasks"][headline.task]
     scores = task["scores"]
+    medians = {name: _rounded(median(own), 3) for name, own in scores.items()}
+    reason = headline.reason.format_map(medians)
+    if headline.by_time:
+        scores = {name: seconds_to_our_residual(task, name) for name in scores}
+        medians = {name: _rounded(median(own), 3) for name, own in scores.items()}
     rivals = [name for name in scores if not name.startswith("midpoint") and name not in headline.barred]
     strongest = min(rivals, key=lambda name: median(scores[name]))
-    medians = {name: _rounded(median(own), 3) for name, own in scores.items()}
     return [
         headline.label,
         _verdict(compare(scores[headline.ours], scores[strongest])),
         medians[headline.ours],
         f"{medians[strongest]}, {_RIVAL_NAMES.get(strongest, strongest)}",
-        headline.reason.format_map(medians),
+        reason,
     ]
 
 
