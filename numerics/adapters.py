@@ -42,7 +42,8 @@ _Part: TypeAlias = tuple[slice, ...]
 
 
 @cache
-def _host_backend(threads: int | None) -> Backend:
+def host_backend(threads: int | None = None) -> Backend:
+    """numba with at most so many threads where it is installed, and otherwise NumPy."""
     if not find_spec("numba"):
         return NUMPY
     from numerics.numba_backend import NumbaBackend
@@ -53,8 +54,8 @@ def _host_backend(threads: int | None) -> Backend:
 
 
 def backend_for(array: Array, threads: int | None = None) -> Backend:
-    """CuPy on a GPU. On the host, numba with at most so many threads where it is installed, and otherwise NumPy."""
-    return resolve("cupy") if on_device(array) else _host_backend(threads)
+    """CuPy on a GPU, and otherwise the fastest backend of the host."""
+    return resolve("cupy") if on_device(array) else host_backend(threads)
 
 
 def cayley_gradient(G: Array, eta: Array, R: Array, cotangent: Array, backend: Backend) -> Array:

@@ -23,6 +23,7 @@ import numpy as np
 from numerics.model import transposed
 from refimpl._core.arrays import Array
 from refimpl.backend import Backend
+from refimpl.optim.networks.layers import LayerMatrix
 
 SLOPE = 0.2
 """Of the rectifier below zero. It is the usual choice in GANs since DCGAN (Radford, Metz and Chintala, 2016)."""
@@ -84,7 +85,12 @@ class MLP:
     def __init__(self, widths: tuple[int, ...], backend: Backend) -> None:
         self.shapes = list(pairwise(widths))
         self.backend = backend
-        self.size = sum((inputs + 1) * outputs for inputs, outputs in self.shapes)
+        self.matrices: list[LayerMatrix] = []
+        """Where each layer lies in the parameters. Its bias counts as the weights of one more input."""
+        self.size = 0
+        for inputs, outputs in self.shapes:
+            self.matrices.append(LayerMatrix(self.size, inputs + 1, outputs))
+            self.size = self.matrices[-1].stop
 
     def initial(self, rng: np.random.Generator) -> Array:
         """Parameters that are uniform within ±1/√inputs, as in PyTorch. They are on the host, in float64."""
@@ -93,14 +99,8 @@ class MLP:
 
     def layers(self, rows: Array) -> list[Layer]:
         """Flat vectors (networks, size) as layers. Writing to a layer writes to the vectors."""
-        layers = []
-        start = 0
-        for inputs, outputs in self.shapes:
-            stop = start + (inputs + 1) * outputs
-            block = rows[:, start:stop].reshape(-1, inputs + 1, outputs)
-            layers.append(Layer(W=block[:, :-1], b=block[:, -1:]))
-            start = stop
-        return layers
+        blocks = [matrix.of(rows) for matrix in self.matrices]
+        return [Layer(W=block[:, :-1], b=block[:, -1:]) for block in blocks]
 
     def forward(self, rows: Array, examples: Array) -> tuple["Record", Array]:
         """Run the networks with parameters ``rows``. Returns the record of the pass, and the output."""

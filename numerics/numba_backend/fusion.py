@@ -47,11 +47,20 @@ def fused(formula: Callable[..., Array]) -> Callable[..., Array]:
 
     def apply(*values: Array) -> Array:
         first = values[0]
-        # The loop takes full arrays and single numbers, and leaves any other broadcasting to NumPy.
-        if first.size < SMALLEST_FUSED or any(value.size > 1 and value.shape != first.shape for value in values):
+        if first.size < SMALLEST_FUSED:
             return formula(*values)
+        flattened = []
+        for value in values:
+            if isinstance(value, np.generic):
+                flattened.append(value)
+            elif value.shape == first.shape:
+                flattened.append(value.ravel())
+            elif value.size == 1:
+                flattened.append(value.flat[0])
+            else:
+                # The loop takes full arrays and single numbers, and leaves any other broadcasting to NumPy.
+                return formula(*values)
         out = np.empty(first.shape, first.dtype)
-        flattened = [value.ravel() if value.size > 1 else value.flat[0] for value in values]
         loop(out.ravel(), tuple(flattened))
         return out
 

@@ -4,7 +4,7 @@
 - ``operators.py`` makes the core's calls into operators of PyTorch, and ``autograd.py`` gives them derivatives.
 - ``sharing.py`` passes tensors to the core without copying them, and ``threads.py`` keeps two thread pools apart.
 - ``optimizer.py`` holds ``Midpoint``. It sees the parameters through ``parameters.py``, and the closure through
-  ``closure.py`` and ``replay.py``.
+  ``closure.py`` and ``replay.py``. ``networks.py`` is its form for two networks.
 """
 
 from numerics.torch.functions import bilinear_step, cayley, step

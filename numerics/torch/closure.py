@@ -53,10 +53,7 @@ class ClosureGame:
         if self.losses is None:
             self._at_x = self._graphs(point)
             return self._assembled(self._at_x)
-        with self._call_at(point):
-            objectives = self._objectives()
-            gradients = [self._gradients([each.loss], [None], each.signs) for each in objectives]
-        return self._assembled(list(zip(objectives, gradients, strict=True)))
+        return self._assembled(self._own_gradients(point))
 
     def linearize(self, point: Array) -> Callable[[Array], Array]:
         """v ↦ Jv at a point. At x it reuses the graph of the field."""
@@ -89,6 +86,11 @@ class ClosureGame:
         # The fused kernels for attention have no second derivative.
         with call(), torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
             yield
+
+    def _own_gradients(self, point: Array) -> list[tuple[_Objective, Gradients]]:
+        """Each loss with its gradient in the parameters that follow it."""
+        with self._call_at(point):
+            return [(each, self._gradients([each.loss], [None], each.signs)) for each in self._objectives()]
 
     def _graphs(self, point: Array) -> list[tuple[_Objective, Gradients]]:
         """Each loss with its gradient in all parameters, which can be differentiated again."""
@@ -146,6 +148,27 @@ class ClosureGame:
                 if gradient is not None:
                     pieces[index] = gradient if sign > 0 else -gradient.detach()
         return self._parameters.flattened(pieces)
+
+
+class CrossGame(ClosureGame):
+    """The same game with only the cross blocks of its Jacobian, at x. It builds no second graph unless asked to."""
+
+    def field(self, point: Array) -> Array:
+        self._at_x = self._own_gradients(point)
+        return self._assembled(self._at_x)
+
+    def __call__(self, point: Array, v: Array) -> Array:
+        """A player's rows are the gradient, in its own parameters, of ⟨∇L, v⟩ over the other's parameters."""
+        pieces = self._parameters.pieces(v)
+        parts = []
+        for objective, _ in self._at_x:
+            for player, other in (("first", "second"), ("second", "first")):
+                own = {index: sign for index, sign in objective.signs.items() if self._players[index] == player}
+                if own:
+                    others = [index for index, owner in enumerate(self._players) if owner == other]
+                    slopes = self._gradients([objective.loss], [None], others, graph=True)
+                    parts.append((_Objective(objective.loss, own), self._gradients(slopes, pieces, own)))
+        return self._assembled(parts)
 
 
 def _checked(returned: Losses) -> Sequence[Tensor]:

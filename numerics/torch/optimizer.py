@@ -16,9 +16,9 @@ from numerics.torch.parameters import FlatParameters, GroupRates
 from numerics.torch.replay import Generator, Replay
 from numerics.torch.sharing import on_stream_of
 from numerics.torch.threads import SERIAL_BLAS
-from refimpl._core.arrays import Array
 from refimpl.optim.metrics import MetricOption
-from refimpl.optim.optimizer import Report, SharedOptions
+from refimpl.optim.networks.midpoint import DEFAULT_CEILING, NetworkOptions
+from refimpl.optim.optimizer import Optimizer, Report, SharedOptions
 
 Group: TypeAlias = dict[str, Any]
 """A parameter group, as PyTorch has them."""
@@ -87,8 +87,7 @@ class Midpoint(torch.optim.Optimizer):
         generators: Sequence[Generator] = (),
         **options: Unpack[CoreOptions],
     ) -> None:
-        self._options = options
-        self._core = _new_core(float(lr), options)
+        self._options: dict[str, Any] = dict(options)
         self._trained: list[int] = []
         self._generators = list(generators)
         self._modules: list[Module] = []
@@ -97,6 +96,63 @@ class Midpoint(torch.optim.Optimizer):
         if second is not None:
             groups += self._groups(second, "second")
         super().__init__(groups, {"lr": lr, "player": "first"})
+        self._core = self._new_core(self._trained)
+        self._core.eta = float(lr)
+
+    @staticmethod
+    def for_networks(
+        first: Player,
+        second: Player,
+        lr: float = DEFAULT_CEILING,
+        *,
+        generators: Sequence[Generator] = (),
+        **options: Unpack[NetworkOptions],
+    ) -> "Midpoint":
+        """:meth:`refimpl.Midpoint.for_networks` for a generator and a discriminator. Its defaults need no tuning.
+
+        A step calls the closure once. Every weight of ``first`` with two or more axes gets curvature, which covers
+        linear, convolutional and transposed convolutional layers.
+
+        Parameters
+        ----------
+        first, second, generators
+            As for ``Midpoint``.
+        lr : float
+            The largest step size allowed, which is about how far each parameter moves.
+        **options
+            Those of :meth:`refimpl.Midpoint.for_networks`, such as ``coupling="product"``.
+
+        Examples
+        --------
+        >>> generator, critic = torch.nn.Linear(2, 3), torch.nn.Linear(3, 1)
+        >>> optimizer = Midpoint.for_networks(generator, critic)
+        >>> loss = optimizer.step(lambda: critic(torch.ones(3)) - critic(generator(torch.randn(8, 2))).mean())
+        >>> optimizer.last.field_calls
+        1
+        """
+        from numerics.torch.networks import NetworkMidpoint  # It is a subclass of this one.
+
+        return NetworkMidpoint(first, second, lr, generators=generators, **options)
+
+    # What ``for_networks`` does in another way.
+
+    def _trainable(self) -> list[int]:
+        """The parameters that make up x, in order, by their index among all."""
+        return [index for index, (tensor, _) in enumerate(self._entries()) if tensor.requires_grad]
+
+    def _new_core(self, trained: Sequence[int]) -> Optimizer:
+        core = refimpl.Midpoint(0.0, **self._options)
+        core.metric = GroupRates(core.metric)
+        return core
+
+    def _set_shares(self, core: Optimizer, shares: Sequence[float], parameters: FlatParameters) -> None:
+        """Tell the core each parameter's learning rate, as a share of the largest."""
+        assert isinstance(core, refimpl.Midpoint)
+        assert isinstance(core.metric, GroupRates)
+        # A parameter whose rate is zero has a zero field, so any share will do.
+        core.metric.shares = parameters.spread([share or 1.0 for share in shares])
+
+    _game: type[ClosureGame] = ClosureGame
 
     def _groups(self, given: Player, player: str) -> list[Group]:
         if not isinstance(given, Tensor | Module | Iterable) or isinstance(given, set):
@@ -121,7 +177,7 @@ class Midpoint(torch.optim.Optimizer):
         """Add parameters. Besides "params", a group may have an "lr", and a "player" that is "first" or "second"."""
         if param_group.get("player", "first") not in PLAYERS:
             raise ValueError(f"A group's player must be 'first' or 'second', not {param_group['player']!r}.")
-        for name in (*CoreOptions.__annotations__, "weight_decay"):
+        for name in (*CoreOptions.__annotations__, *NetworkOptions.__annotations__, "weight_decay"):
             if name in param_group:
                 raise ValueError(
                     f"A group cannot set {name}. Options apply to the whole optimiser, and a penalty goes in the loss."
@@ -158,11 +214,11 @@ class Midpoint(torch.optim.Optimizer):
         if self._averaging:
             raise RuntimeError("The parameters hold their average. Take steps outside the averaged() block.")
         entries = self._entries()
-        trained = [index for index, (tensor, _) in enumerate(entries) if tensor.requires_grad]
+        trained = self._trainable()
         if not trained:
             raise ValueError("Every parameter is frozen. Set requires_grad on those to be trained.")
         # The core's state is about one vector x. If other parameters now make up x, it starts afresh.
-        core = self._core if trained == self._trained else _new_core(0.0, self._options)
+        core = self._core if trained == self._trained else self._new_core(trained)
         parameters = FlatParameters([entries[index][0] for index in trained])
         groups = [entries[index][1] for index in trained]
         rates = [_rate(group) for group in groups]
@@ -170,10 +226,9 @@ class Midpoint(torch.optim.Optimizer):
 
         with on_stream_of(parameters.tensors[0]), SERIAL_BLAS:
             core.eta = max(rates)
-            assert isinstance(core.metric, GroupRates)
-            core.metric.shares = _shares(rates, parameters)
+            self._set_shares(core, [rate and rate / max(rates) for rate in rates], parameters)
             replay = Replay(self._modules, self._generators)
-            game = ClosureGame(closure, parameters, players, replay)
+            game = self._game(closure, parameters, players, replay)
             watched = None if outputs is None else partial(game.outputs, outputs)
             try:
                 x_next = core.step(game.x, game.field, game, outputs=watched)
@@ -231,15 +286,14 @@ class Midpoint(torch.optim.Optimizer):
             )
         saved = dict(state_dict["state"][_KEY])
         trained = list(saved.pop("trained"))
-        core = _new_core(0.0, self._options)
+        sizes = {index: tensor.numel() for index, (tensor, _) in enumerate(self._entries())}
+        size = sum(sizes.get(index, 0) for index in trained)
+        if saved["steps"] and int(saved["shape"]) != size:
+            raise ValueError(f"This state is of {int(saved['shape'])} trained numbers, but the parameters have {size}.")
+        core = self._new_core(trained)
         core.restore(
             {name: value.cpu().numpy() if isinstance(value, Tensor) else value for name, value in saved.items()}
         )
-
-        sizes = {index: tensor.numel() for index, (tensor, _) in enumerate(self._entries())}
-        size = sum(sizes.get(index, 0) for index in trained)
-        if core.steps and int(saved["shape"]) != size:
-            raise ValueError(f"This state is of {int(saved['shape'])} trained numbers, but the parameters have {size}.")
         super().load_state_dict({**state_dict, "state": {}})
         self._core = core
         self._trained = trained
@@ -250,31 +304,11 @@ class Midpoint(torch.optim.Optimizer):
         return super().__getstate__() | {name: getattr(self, name) for name in own}
 
 
-def _new_core(eta: float, options: CoreOptions) -> refimpl.Midpoint:
-    core = refimpl.Midpoint(eta, **options)
-    core.metric = GroupRates(core.metric)
-    return core
-
-
 def _rate(group: Group) -> float:
     rate = float(group["lr"])
     if not 0 <= rate < np.inf:
         raise ValueError(f"lr must be finite and not negative, but is {rate}.")
     return rate
-
-
-def _shares(rates: Sequence[float], parameters: FlatParameters) -> Array | None:
-    """Each entry's learning rate over the largest, or None if that is 1 for all."""
-    # A parameter whose rate is zero has a zero field, so any share will do.
-    shares = [rate / max(rates) if rate else 1.0 for rate in rates]
-    if set(shares) == {1.0}:
-        return None
-    return parameters.flattened(
-        [
-            torch.full_like(tensor, share, dtype=parameters.dtype)
-            for tensor, share in zip(parameters.tensors, shares, strict=True)
-        ]
-    )
 
 
 def _plain(array: np.ndarray) -> Tensor | str:

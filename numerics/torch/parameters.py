@@ -35,6 +35,13 @@ class FlatParameters:
                 part.copy_(piece.detach().to_dense().reshape(-1))
         return as_array(flat)
 
+    def spread(self, numbers: Sequence[float]) -> Array | None:
+        """The vector that holds each parameter's number in all its entries, or None if every number is 1."""
+        if set(numbers) == {1.0}:
+            return None
+        pairs = zip(self.tensors, numbers, strict=True)
+        return self.flattened([torch.full_like(tensor, number, dtype=self.dtype) for tensor, number in pairs])
+
     def pieces(self, vector: Array) -> list[Tensor]:
         """The parts of a vector, each in the shape, precision and memory of its parameter."""
         parts = as_tensor(vector).split(self.sizes)

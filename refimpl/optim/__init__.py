@@ -8,6 +8,8 @@
 - ``controls`` tries a step size and judges it, and ``landing`` says where the step ends;
 - ``optimizer``, ``averages`` and ``saved_state`` keep the books, for the baselines too.
 
+``networks`` is a cheaper form of the step, for two neural networks.
+
 Inside, x is always a stack of rows (k, n), one for each problem. A number that belongs to a problem, such as
 its step size or a norm, is a NumPy array of shape (k,) on the host.
 """

@@ -17,6 +17,10 @@ def blend_square(mean: Array, value: Array, share: Array) -> Array:
     return mean + share * (value * value - mean)
 
 
+def adam_direction(mean: Array, mean_square: Array, eps: Array) -> Array:
+    return mean / (np.sqrt(mean_square) + eps)
+
+
 def exponential_share(decay: float | np.ndarray, t: int) -> np.ndarray:
     """The share of value t in a mean of t values with the weights decay^(t − 1), …, decay, 1.
 

@@ -15,6 +15,8 @@ from refimpl.optim.controls.newton import NewtonControl, UncontrolledNewton
 from refimpl.optim.controls.outputs import OutputControl
 from refimpl.optim.evaluator import Evaluator, Outputs, Product
 from refimpl.optim.metrics import MetricOption
+from refimpl.optim.networks.layers import Network
+from refimpl.optim.networks.midpoint import DEFAULT_CEILING, NetworkMidpoint, NetworkOptions
 from refimpl.optim.optimizer import Advance, Model, Optimizer, Report, SharedOptions
 from refimpl.optim.problem import Effort, Problem, model_parts
 from refimpl.optim.saved_state import Options, State
@@ -109,6 +111,53 @@ class Midpoint(Optimizer):
         if self.restart:
             self._automatic_average = "restarted"
         super().__init__(eta, **shared)
+
+    @staticmethod
+    def for_networks(
+        first: Network, second: Network, eta: ArrayLike = DEFAULT_CEILING, **chosen: Unpack[NetworkOptions]
+    ) -> NetworkMidpoint:
+        """The midpoint step for two neural networks on minibatches, as in a GAN. Its defaults need no tuning.
+
+        M is Adam's scaling along the stiff directions of each of the first network's layers, and J is the two cross
+        blocks of the Jacobian. Step it with ``step(x, field, coupling)``, where x is the first network's parameters
+        and then the second's, and ``coupling(x, v)`` is the product with J. Without that, each product that is needed
+        costs two more calls of the field.
+
+        Parameters
+        ----------
+        first, second : Network
+            The generator and the discriminator: ``model.generator`` and ``model.discriminator`` of
+            ``numerics.gan.GAN``, or a ``refimpl.optim.networks.layers.Layout`` for a model of your own.
+        eta : float or array_like
+            The ceiling on the step size, which is about how far each parameter moves.
+        coupling : {"secant", "product", None}
+            The default, "secant", estimates the product with J from the last step, which costs nothing. "product"
+            takes one in each step. That costs two to three times as much, and does the job of a gradient penalty
+            where the loss has none. None leaves J out.
+        rank : int
+            How many stiff directions are kept on each side of a layer. The default is 16.
+        momentum : float or array_like, optional
+            Adam's β₁. The default is 0.5 for the secant, and otherwise 0. The product takes none.
+        decay : float or array_like
+            Adam's β₂. The default is 0.99.
+        control : bool
+            Shorten a step that would turn the players too far about each other, or move a weight too far.
+        average, backend
+            See ``Optimizer``. Here "auto" is "recent".
+
+        Examples
+        --------
+        >>> from numerics.gan import GAN
+        >>> model = GAN(generator=(3, 8, 2), discriminator=(2, 8, 1), squash=False)
+        >>> optimizer = Midpoint.for_networks(model.generator, model.discriminator)
+        >>> rng = np.random.default_rng(0)
+        >>> batch = model.on(real=rng.standard_normal((16, 2)), noise=rng.standard_normal((16, 3)))
+        >>> x = model.initial(seed=0)
+        >>> x_next = optimizer.step(x, batch.field, batch.coupling)
+        >>> optimizer.last.eta  # The first of 20 steps in which it rises to the ceiling.
+        0.0002
+        """
+        return NetworkMidpoint(first, second, eta, **chosen)
 
     def _options(self) -> Options:
         return self.metric.options | {
