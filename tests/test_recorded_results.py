@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from validation import pages, storage
+from validation.experiments.statistics import paired_p_value
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")
@@ -67,9 +68,6 @@ class Task:
     def cost_in_adam_steps(self, method="midpoint", adam="adam"):
         return np.median(self.figures("steps", adam)) / np.median(self.figures("steps", method))
 
-    def best_trial(self, method):
-        return min(trial["score"] or np.inf for trial in self.result["tuning"][method]["trials"])
-
 
 class TimedTask(Task):
     """Its scores are the seconds until a run's residual is within 1.5 times the midpoint's final one."""
@@ -95,9 +93,8 @@ NOISY = Task("rnn", "noisy")
 LASER = Task("rnn", "laser")
 GAN = Task("gan", "mnist")
 RING = Task("mixture", "ring")
-CONTROLLED = [f"midpoint_eta_{eta}" for eta in (0.1, 1, 10, 100)]
-PLAIN = [f"midpoint_plain_{eta}" for eta in (0.1, 1, 10, 100)]
-UNPENALISED = ["gda", "extragradient", "adam", "extra_adam"]
+GAN_CEILINGS = Task("gan", "ceilings")
+RING_CEILINGS = Task("mixture", "ceilings")
 
 
 def test_the_readme_is_up_to_date():
@@ -138,7 +135,8 @@ def test_p4s_verdict_and_what_the_pages_say_of_it_follow_from_its_table():
 
 def test_each_verdict_of_the_readme_is_against_the_strongest_rival():
     expected = [(task, "midpoint", task.rivals) for task in (POOLED_TIME, POLICY_TIME, FRESH, CLEAN, NOISY, LASER)]
-    expected += [(GAN, "midpoint", UNPENALISED), (GAN, "midpoint_r1", GAN.rivals), (RING, "midpoint", RING.rivals)]
+    expected += [(GAN, "midpoint", GAN.rivals), (GAN, "midpoint_no_penalty", GAN.rivals)]
+    expected += [(RING, "midpoint", RING.rivals)]
     for row, (task, ours, rivals) in zip(table("Experiment"), expected, strict=True):
         _, verdict, our_score, rival_score, _ = row
         strongest = min(rivals, key=task.median)
@@ -223,14 +221,17 @@ def prediction_error(task, method):
     return np.median(task.figures("prediction_error", method))
 
 
-def collapsed(*methods):
-    return (GAN.figures("modes", *methods) <= 5).sum()
+def best_within(method, checkpoints):
+    """Each seed's best score on MNIST's validation data, up to a checkpoint."""
+    curves = [run["curves"] for run in GAN.result["runs"][method]]
+    return [min(own["last"][:checkpoints] + own["average"][:checkpoints]) for own in curves]
+
+
+def median_curve(method):
+    return np.median([run["curves"]["average"] for run in GAN.result["runs"][method]], axis=0)
 
 
 SENTENCES = {
-    "The GANs' runs were made with release 0.1.0": lambda: all(
-        recorded(name)["versions"]["refimpl"] == "0.1.0" for name in ("mixture", "gan")
-    ),
     # Heads
     "Both solvers and the midpoint end at the level of rounding": lambda: all(
         task.median(method) < level
@@ -290,53 +291,52 @@ SENTENCES = {
     "the midpoint then fits less well": lambda: EPOCHS.beats("midpoint", "midpoint_cayley"),
     "a midpoint step takes about twice as long as Adam's": lambda: round(CLEAN.cost_in_adam_steps()) == 2,
     # GAN on MNIST
-    "With no penalty, the midpoint beats every rival": lambda: GAN.beats("midpoint", *UNPENALISED),
-    "of which `extra_adam` is the strongest": lambda: min(UNPENALISED, key=GAN.median) == "extra_adam",
-    "Without the coupling it is no better than Adam": lambda: GAN.gain("midpoint_no_coupling", "adam") <= 1,
-    "without the metric every seed collapses": lambda: collapsed("midpoint_no_metric") == 8,
-    "With R1, Adam beats every variant of ours": lambda: GAN.beats("adam_r1", *GAN.ours),
-    "The penalty helps Adam more": lambda: GAN.gain("adam_r1", "adam") > GAN.gain("midpoint_r1", "midpoint") > 1,
-    "whose step costs three to four of Adam's": lambda: (
-        3 < GAN.cost_in_adam_steps() < 4 and 3 < GAN.cost_in_adam_steps("midpoint_r1", "adam_r1") < 4
+    "With R1, the midpoint beats every rival": lambda: GAN.beats("midpoint", *GAN.rivals),
+    "ends 1.5 times lower than the strongest, which is SOAP": lambda: (
+        min(GAN.rivals, key=GAN.median) == "soap_r1" and round(GAN.gain("midpoint", "soap_r1"), 1) == 1.5
     ),
-    "Restarts collapse every seed": lambda: collapsed("midpoint_with_restarts") == 8,
-    "nearly doubles the distance": lambda: 1.8 < GAN.gain("midpoint", "midpoint_with_curvature") < 2,
-    "the runs without it are slightly ahead, though not significantly": lambda: (
-        0.8 < GAN.gain("midpoint", "midpoint_no_control") < 1 and not GAN.differ("midpoint", "midpoint_no_control")
+    "passed SOAP's final median by half time, though not significantly": lambda: (
+        np.median(best_within("midpoint", 3)) < np.median(best_within("soap_r1", 6))
+        and paired_p_value(np.log(best_within("midpoint", 3)) - np.log(best_within("soap_r1", 6))) >= 0.05
     ),
-    "none of those 32 runs diverges, but 3 collapse": lambda: (
-        GAN.diverged(*CONTROLLED) == 0 and collapsed(*CONTROLLED) == 3
+    "On plain Adam it already beats every rival": lambda: GAN.beats("midpoint_no_coupling", *GAN.rivals),
+    "The coupling and its control add a factor of 1.2": lambda: (
+        GAN.beats("midpoint", "midpoint_no_coupling") and round(GAN.gain("midpoint", "midpoint_no_coupling"), 1) == 1.2
     ),
-    "29 of 32 diverge": lambda: GAN.diverged(*PLAIN) == 29,
-    "Adam's best tuning run scored 11.4 and ours 7.8, against medians of 15.2 and 8.35": lambda: np.allclose(
-        [GAN.best_trial("adam"), GAN.best_trial("midpoint"), GAN.median("adam"), GAN.median("midpoint")],
-        [11.4, 7.8, 15.2, 8.35],
-        atol=0.05,
+    "the midpoint is level with Adam and SOAP with R1": lambda: (
+        not any(GAN.differ("midpoint_no_penalty", rival) for rival in ("adam_r1", "soap_r1"))
+    ),
+    "without it the distance is 1.9 times larger": lambda: (
+        GAN.beats("midpoint_no_penalty", "midpoint_no_penalty_no_coupling")
+        and round(GAN.gain("midpoint_no_penalty", "midpoint_no_penalty_no_coupling"), 1) == 1.9
+    ),
+    "grows in the second half of the run": lambda: (
+        np.diff(median_curve("midpoint_no_penalty_no_coupling")[2:]) > 0
+    ).all(),
+    "No run with a high ceiling diverges or collapses": lambda: (
+        GAN_CEILINGS.figures("modes", *GAN_CEILINGS.ours).min() > 5
+    ),
+    "ends 2.7 times higher than the product does": lambda: (
+        round(GAN_CEILINGS.gain("midpoint_eta_100", "midpoint_eta_1"), 1) == 2.7
     ),
     # Mixture
-    "Adam with R1 beats every variant of ours": lambda: RING.beats("adam_r1", *RING.ours),
-    "it alone covers all eight modes on every seed": lambda: (
-        [method for method in RING.rivals + RING.ours if RING.figures("modes", method).min() == 8] == ["adam_r1"]
+    "SOAP beats the midpoint": lambda: RING.beats("soap_r1", "midpoint"),
+    "misplaces 14% more samples": lambda: round(RING.gain("soap_r1", "midpoint"), 2) == 1.14,
+    "It misplaces 3 times fewer than Adam, and 2.6 times fewer than Muon": lambda: (
+        [round(RING.gain("midpoint", rival), 1) for rival in ("adam_r1", "muon_r1")] == [3, 2.6]
     ),
-    "We miss a Gaussian on some seeds, and Adam with R1 on none": lambda: (
-        RING.figures("modes", "midpoint").min() < RING.figures("modes", "adam_r1").min() == 8
+    "cover all eight modes on every seed, with and without R1": lambda: RING.figures("modes", *RING.ours).min() == 8,
+    "The coupling earns nothing here": lambda: (
+        not (
+            RING.beats("midpoint", "midpoint_no_coupling")
+            or RING.beats("midpoint_no_penalty", "midpoint_no_penalty_no_coupling")
+        )
     ),
-    "A midpoint step costs three to four of Adam's": lambda: 3 < RING.cost_in_adam_steps() < 4,
-    "R1 does not improve the midpoint's score": lambda: RING.gain("midpoint_r1", "midpoint") <= 1,
-    "No run of `midpoint_eta_*` diverges": lambda: RING.diverged(*CONTROLLED) == 0,
-    "their median is 7 to 8 modes": lambda: all(7 <= np.median(RING.figures("modes", own)) <= 8 for own in CONTROLLED),
-    "single seeds fall as low as 4": lambda: RING.figures("modes", *CONTROLLED).min() == 4,
-    "the midpoint is level with Adam": lambda: not RING.differ("midpoint", "adam"),
-    "slightly ahead of `extra_adam`": lambda: RING.beats("midpoint", "extra_adam"),
-    "The coupling and the metric help here too": lambda: RING.beats(
-        "midpoint", "midpoint_no_coupling", "midpoint_no_metric"
+    "A step of ours costs 1.5 of Adam's here, and 1.3 on MNIST": lambda: (
+        [round(task.cost_in_adam_steps(adam="adam_r1"), 1) for task in (RING, GAN)] == [1.5, 1.3]
     ),
-    "Curvature hurts": lambda: RING.beats("midpoint", "midpoint_with_curvature"),
-    "restarts make no significant difference": lambda: not RING.differ("midpoint", "midpoint_with_restarts"),
-    "the runs without the control are slightly better": lambda: RING.beats("midpoint_no_control", "midpoint"),
-    "every run from η = 1 up diverges": lambda: RING.diverged(*PLAIN[1:]) == 24,
-    "its best tuning run scored 0.167, against a median of 0.343": lambda: np.allclose(
-        [RING.best_trial("adam"), RING.median("adam")], [0.167, 0.343], atol=5e-4
+    "With the high ceilings, too, every run covers all eight modes": lambda: (
+        RING_CEILINGS.figures("modes", *RING_CEILINGS.ours).min() == 8
     ),
 }
 

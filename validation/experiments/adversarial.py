@@ -1,4 +1,4 @@
-"""What the two GAN experiments share: the training problem and the list of methods."""
+"""What the two GAN experiments share: the training problem. Their methods are in ``gan_methods``."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from numerics.gan import GAN
 from refimpl._core.arrays import Array, row_norms, to_host
 from validation.experiments.streams import draws
-from validation.experiments.task import Context, Figures, Grid, Ladder, Method, Setting
+from validation.experiments.task import Context, Figures
 
 BATCH = 128
 
@@ -19,22 +19,6 @@ QUICK_SAMPLES = 256
 
 TRACKING_MINIBATCHES = 16
 """The game's residual is the field averaged over so many, which takes out three quarters of one minibatch's noise."""
-
-CEILINGS = (0.1, 1, 10, 100)
-"""The values of η at which the earlier replication proposed to look for an explosion."""
-
-RECIPE: Setting = {"metric": "adam", "decay": 0.99, "truncate": 2, "tolerance": 3.0}
-"""The options of ``Midpoint`` that are not tuned: Adam's scaling, two products a step, and a loose step control."""
-
-ABLATIONS: dict[str, Setting] = {
-    "no_coupling": {"jacobian": "curvature"},
-    "with_curvature": {"jacobian": "coupling_and_curvature"},
-    "no_control": {"control": False},
-    "with_restarts": {"restart": True},
-    # The tuned ceiling means nothing in other units, so the control must find the step size.
-    "no_metric": {"metric": None, "eta": 1},
-}
-"""Each changes one ingredient of the tuned ``midpoint``."""
 
 
 class Adversarial(ABC):
@@ -51,7 +35,6 @@ class Adversarial(ABC):
         self.backend = context.backend
         self.model = GAN(generator, discriminator, squash=squash, r1=context.setting.get("r1", 0), backend=self.backend)
         self.first = self.model.first
-        self.jacobian = context.setting.get("jacobian", "coupling")
         self.noise = draws(context.seeds, 0, (BATCH, self.model.noise_size), self.backend)
 
         # Every method and seed is judged on the same noise.
@@ -73,7 +56,7 @@ class Adversarial(ABC):
         # The first few serve for tracking. Drawing others would change the stream between checkpoints.
         if len(self.tracking_minibatches) < TRACKING_MINIBATCHES:
             self.tracking_minibatches.append((batch.real, batch.noise))
-        return {"field": batch.field, "jvp": getattr(batch, self.jacobian), "outputs": batch.outputs}
+        return {"field": batch.field, "jvp": batch.coupling}
 
     def _judge(self, x: Array, noise: Array, final: bool) -> Figures:
         each = [self.figures(self.model.sample(row, noise), final) for row in x]
@@ -100,35 +83,3 @@ class Adversarial(ABC):
 
     def test(self, x: Array) -> Figures:
         return self._judge(x, self.test_noise, final=True)
-
-
-def methods(plain: Ladder, adaptive: Ladder, ours: Ladder, r1: Ladder, controlled: Grid) -> dict[str, Method]:
-    """The rows of a GAN's table.
-
-    Parameters
-    ----------
-    plain, adaptive : the rivals' ladders of η, without and with Adam's scaling.
-    ours : the ladder of the ceiling on our η.
-    r1 : the ladder of the weight of the R1 penalty.
-    controlled : the grid of ``midpoint_eta_*``, whose ceilings are so high that the control alone sets the step.
-    """
-    adam: Grid = {"eta": adaptive, "beta1": (0.0, 0.5)}
-    # Every other rung, so that our grid with R1 is no larger at the start than Adam's.
-    coarse = Ladder(ours.first * ours.ratio, ours.ratio**2, ours.count // 2)
-    table = {
-        "midpoint": Method("midpoint", {"eta": ours}, RECIPE),
-        "gda": Method("gda", {"eta": plain}),
-        "extragradient": Method("extragradient", {"eta": plain}),
-        "adam": Method("adam", adam | {"decay": (0.99, 0.999)}),
-        "extra_adam": Method("extra_adam", adam),
-        "adam_r1": Method("adam", {"eta": adaptive, "r1": r1}, {"beta1": 0.5}),
-        "midpoint_r1": Method("midpoint", {"eta": coarse, "r1": r1}, RECIPE),
-        "midpoint_eta_1": Method("midpoint", controlled, RECIPE | {"eta": 1}),
-    }
-    for eta in CEILINGS:
-        table.setdefault(f"midpoint_eta_{eta}", Method("midpoint", fixed={"eta": eta}, like="midpoint_eta_1"))
-    for name, change in ABLATIONS.items():
-        table[f"midpoint_{name}"] = Method("midpoint", fixed=change, like="midpoint")
-    for eta in CEILINGS:
-        table[f"midpoint_plain_{eta}"] = Method("midpoint", fixed={"eta": eta, "control": False, "truncate": 6})
-    return table

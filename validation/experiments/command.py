@@ -48,7 +48,10 @@ def select(
             methods = _as_recorded(methods, storage.recorded(experiment)["tasks"][name])
         if method_names:
             methods = _only(methods, method_names)
-        selected[name] = replace(tasks[name], methods=methods)
+        if methods:
+            selected[name] = replace(tasks[name], methods=methods)
+    if not selected:
+        raise ValueError("None of these tasks has any of these methods. Leave out --tasks or --methods.")
     return selected
 
 
@@ -57,7 +60,7 @@ def _table(result: TaskResult) -> str:
     lines = [f"{result['title']}: {result['figure']}", f"  {'method':<24}{'median':>10}   median over midpoint's (95%)"]
     for method, scores in result["scores"].items():
         line = f"  {method:<24}{median(scores):>10.3g}"
-        if method != "midpoint":
+        if method != "midpoint" and "midpoint" in result["scores"]:
             comparison = compare(result["scores"]["midpoint"], scores)
             line += f"   {comparison.ratio_and_interval}, p = {comparison.p:.3f}"
         if None in scores:

@@ -2,6 +2,7 @@
 
 import base64
 import zlib
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -10,9 +11,10 @@ import numpy as np
 from refimpl._core.arrays import Array, to_host
 from refimpl.backend import Backend
 from validation.experiments import mnist
-from validation.experiments.adversarial import BATCH, SAMPLES, Adversarial, methods
+from validation.experiments.adversarial import BATCH, SAMPLES, Adversarial
 from validation.experiments.classifier import softmax, trained_classifier
 from validation.experiments.frechet import Gaussian, frechet
+from validation.experiments.gan_methods import Ladders, ceilings, methods
 from validation.experiments.streams import epochs
 from validation.experiments.task import Budget, Context, Figures, Ladder, Task
 
@@ -86,23 +88,24 @@ class DigitGAN(Adversarial):
 
 
 # A ladder is only where the search starts. Tuning extends it until the best rung has a neighbour on each side.
-_METHODS = methods(
-    plain=Ladder(0.018, 1.8, 8),
-    adaptive=Ladder(1.5e-3, 1.55, 4),
-    ours=Ladder(1.9e-3, 1.2, 8),
-    r1=Ladder(0.15, 3, 4),
-    controlled={"tolerance": Ladder(0.4, 1.4, 8)},
+_LADDERS = Ladders(
+    plain=Ladder(0.036, 1.6, 6),
+    adam=Ladder(1.7e-3, 1.5, 3),
+    matrix=Ladder(2.7e-3, 1.5, 3),
+    ours=Ladder(2.4e-3, 1.5, 3),
+    r1=Ladder(0.1, 3, 3),
 )
-TASKS = {
-    "mnist": Task(
-        title="GAN on MNIST",
-        figure="Fréchet distance",
-        problem=DigitGAN,
-        methods=_METHODS,
-        budget=Budget(seconds=120),
-        gpu_budget=Budget(seconds=24),  # On an H100, Adam then takes about as many steps as it does on one core.
-        checkpoints=10,
-        tuning_seeds=1,
-        needs=mnist.locate,
-    )
-}
+_MNIST = Task(
+    title="GAN on MNIST",
+    figure="Fréchet distance",
+    problem=DigitGAN,
+    methods=methods(_LADDERS),
+    budget=Budget(seconds=60),
+    gpu_budget=Budget(seconds=12),  # On an H100, Adam then takes about as many steps as it does on one core.
+    checkpoints=6,
+    tuning_share=0.5,
+    tunes_by_axis=True,
+    needs=mnist.locate,
+)
+_CEILINGS = replace(_MNIST, title="High ceilings on MNIST", methods=ceilings(_LADDERS), budget=Budget(seconds=20))
+TASKS = {"mnist": _MNIST, "ceilings": _CEILINGS}

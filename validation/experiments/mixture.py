@@ -1,9 +1,12 @@
 """A GAN on eight Gaussians in a ring. Each Gaussian is a mode, and its due is an eighth of the samples."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from refimpl._core.arrays import Array, to_host
-from validation.experiments.adversarial import BATCH, Adversarial, methods
+from validation.experiments.adversarial import BATCH, Adversarial
+from validation.experiments.gan_methods import Ladders, ceilings, methods
 from validation.experiments.streams import draws
 from validation.experiments.task import Budget, Context, Figures, Ladder, Task
 
@@ -49,20 +52,20 @@ class MixtureGAN(Adversarial):
 
 
 # A ladder is only where the search starts. Tuning extends it until the best rung has a neighbour on each side.
-_METHODS = methods(
-    plain=Ladder(0.02, 2, 6),
-    adaptive=Ladder(6e-4, 2, 4),
-    ours=Ladder(7e-4, 1.6, 6),
-    r1=Ladder(0.003, 4, 3),
-    controlled={"tolerance": Ladder(0.13, 1.6, 3), "r1": Ladder(0.01, 2.5, 3)},
+_LADDERS = Ladders(
+    plain=Ladder(0.005, 2, 6),
+    adam=Ladder(1.2e-3, 2, 3),
+    matrix=Ladder(1.2e-3, 2, 3),
+    ours=Ladder(2e-3, 2, 3),
+    r1=Ladder(0.016, 3, 3),
 )
-TASKS = {
-    "ring": Task(
-        title="GAN on a Gaussian mixture",
-        figure="share of misplaced samples",
-        problem=MixtureGAN,
-        methods=_METHODS,
-        budget=Budget(seconds=10),
-        tuning_seeds=1,
-    )
-}
+_RING = Task(
+    title="GAN on a Gaussian mixture",
+    figure="share of misplaced samples",
+    problem=MixtureGAN,
+    methods=methods(_LADDERS),
+    budget=Budget(seconds=10),
+    tunes_by_axis=True,
+)
+_CEILINGS = replace(_RING, title="High ceilings on the mixture", methods=ceilings(_LADDERS))
+TASKS = {"ring": _RING, "ceilings": _CEILINGS}

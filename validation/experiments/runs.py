@@ -75,6 +75,9 @@ def _record(job: Job, training: Training, tested: Figures, points: list[Figures]
 def _train_and_test(job: Job) -> list[Record]:
     budget = job.conditions.budget(job.task)
     checkpoints = job.conditions.checkpoints(job.task)
+    if job.tuning and not job.conditions.quick:
+        budget = budget.part(job.task.tuning_share)
+        checkpoints = math.ceil(job.task.tuning_share * checkpoints)
     training = start_training(job)
     best = _Best(training)
     points = []

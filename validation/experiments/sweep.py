@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from validation.experiments.job import Conditions, Job
 from validation.experiments.records import Record, TaskResult, Tuning
 from validation.experiments.statistics import median
 from validation.experiments.task import Setting, Task
-from validation.experiments.tuning import Search
+from validation.experiments.tuning import AxisSearch, Search
 
 SEEDS = 8
 """With eight pairs, a permutation test can reach p = 1/128."""
@@ -17,13 +18,10 @@ SEEDS = 8
 TUNING_SEED_OFFSET = 1000
 """From the first seed to the first tuning seed, which keeps the two sets apart."""
 
-MOST_TUNING_ROUNDS = 6
-"""A score that improves without end must not widen a grid for ever."""
-
 QUICK_SEEDS = 2
 QUICK_TRIALS = 2
 
-STACKABLE = ("eta", "tolerance", "r1", "beta1", "decay", "schedule")
+STACKABLE = ("eta", "tolerance", "r1", "beta1", "momentum", "decay", "schedule")
 """The options that may differ between the problems of one stack."""
 
 
@@ -89,10 +87,10 @@ class Sweep:
             records.update(zip(stack, own, strict=True))
         return [records[index] for index in range(len(runs))]
 
-    def _tuning_round(self, searches: dict[str, Search], seeds: list[int]) -> None:
+    def _tuning_round(self, searches: dict[str, Search], groups: Sequence[list[Setting]], seeds: list[int]) -> None:
         """Try the new points of every method at once, which keeps all the workers busy."""
         most = QUICK_TRIALS if self.conditions.quick else None
-        trials = [(method, point) for method, search in searches.items() for point in search.untried()[:most]]
+        trials = [(method, point) for method, group in zip(searches, groups, strict=True) for point in group[:most]]
         runs = []
         for method, point in trials:
             runs += [Run(method, self.task.methods[method].fixed | point, seed) for seed in seeds]
@@ -106,11 +104,11 @@ class Sweep:
         quick = self.conditions.quick
         first = self.first_seed + TUNING_SEED_OFFSET
         seeds = [first + i for i in range(1 if quick else self.task.tuning_seeds)]
-        searches = {name: Search(method.grid) for name, method in self.task.methods.items() if method.grid}
-        for _ in range(1 if quick else MOST_TUNING_ROUNDS):
-            self._tuning_round(searches, seeds)
-            for search in searches.values():
-                search.widen()
+        kind = AxisSearch if self.task.tunes_by_axis else Search
+        searches = {name: kind(method.grid) for name, method in self.task.methods.items() if method.grid}
+        rounds = zip_longest(*(search.rounds() for search in searches.values()), fillvalue=[])
+        for groups in islice(rounds, 1 if quick else None):
+            self._tuning_round(searches, groups, seeds)
         return {name: search.result(seeds) for name, search in searches.items()}
 
     def result(self) -> TaskResult:

@@ -35,6 +35,10 @@ class Ladder:
             # Rounding makes a rung the same number after the ladder has grown below it.
             yield float(f"{self.first * self.ratio**rung:.3g}")
 
+    @property
+    def middle(self) -> float:
+        return list(self)[self.count // 2]
+
     def around(self, best: float) -> "Ladder":
         """This ladder, with one more rung beyond ``best`` if that is at an end."""
         values = list(self)
@@ -135,5 +139,9 @@ class Task:
     """For a whole stack of runs on a GPU, if it differs."""
     checkpoints: int = 8
     tuning_seeds: int = 2
+    tuning_share: float = 1.0
+    """Of the budget, for a run that only tunes."""
+    tunes_by_axis: bool = False
+    """Whether to search one option at a time, and not the whole grid."""
     needs: Callable[[Path | None], list[Path]] = _no_files
     """Finds or fetches the data files. It raises ValueError if it cannot."""

@@ -12,6 +12,8 @@ from refimpl import ConvergenceError, Midpoint, NonFiniteError, baselines
 from refimpl._core.arrays import Array, row_norms
 from refimpl.backend import resolve
 from refimpl.optim.optimizer import Optimizer
+from validation.experiments.adversarial import Adversarial
+from validation.experiments.gan_methods import FOR_NETWORKS
 from validation.experiments.job import Job
 from validation.experiments.task import Budget, Context, Problem, Setting
 
@@ -49,6 +51,8 @@ def _stacked(settings: Sequence[Setting]) -> Setting:
 
 
 def _optimizer(job: Job, setting: Setting, problem: Problem) -> Optimizer:
+    if isinstance(problem, Adversarial) and job.optimizer in FOR_NETWORKS:
+        return FOR_NETWORKS[job.optimizer](problem.model, setting)
     options = {name: setting[name] for name in _MIDPOINT_OPTIONS if name in setting}
     if "beta1" in setting:
         options["betas"] = (setting["beta1"], options.pop("decay", ADAM_DECAY))

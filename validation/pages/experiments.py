@@ -47,6 +47,12 @@ def _count(runs: list[Record], name: str) -> str:
     return f"{median([run[name] for run in runs]):,.0f}"
 
 
+def _step_sizes(runs: list[Record]) -> str:
+    """At the checkpoints of all the seeds."""
+    taken = [eta for run in runs for eta in run["curves"].get("eta", []) if eta is not None]
+    return f"{median(taken):.2g} ({min(taken):.2g} to {max(taken):.2g})" if taken else ""
+
+
 def _seconds_to(run: Record, score: Score) -> Score:
     """The time of the first checkpoint at which a run was within a factor ``SAME_RESIDUAL`` of this score."""
     curves = run["curves"]
@@ -67,13 +73,18 @@ def _cells(task: TaskResult, method: str) -> dict[str, str]:
     """One method's row, by heading."""
     scores = task["scores"][method]
     runs = task["runs"][method]
-    cells = {"method": method, "median": f"{median(scores):.3g}", "over midpoint's (95%)": "", "p": ""}
+    cells = {"method": method, "median": f"{median(scores):.3g}"}
     if None in scores:
         cells["median"] += f" ({scores.count(None)} diverged)"
-    if method != "midpoint":
+    if "midpoint" not in task["scores"]:
+        # Such a task compares nothing. It asks whether any run goes wrong.
+        cells["worst"] = f"{max(score or math.inf for score in scores):.3g}"
+        cells["step size taken (least to most)"] = _step_sizes(runs)
+    elif method == "midpoint":
+        cells |= {"over midpoint's (95%)": "", "p": ""}
+    else:
         comparison = compare(task["scores"]["midpoint"], scores)
-        cells["over midpoint's (95%)"] = comparison.ratio_and_interval
-        cells["p"] = f"{comparison.p:.3f}"
+        cells |= {"over midpoint's (95%)": comparison.ratio_and_interval, "p": f"{comparison.p:.3f}"}
     cells["steps"] = _count(runs, "steps")
     cells["field calls + products"] = f"{_count(runs, 'field_calls')} + {_count(runs, 'operator_calls')}"
     if "direct" in task["scores"]:
@@ -82,14 +93,15 @@ def _cells(task: TaskResult, method: str) -> dict[str, str]:
     for name, (heading, cell) in _FURTHER_COLUMNS.items():
         if name in runs[0]:
             cells[heading] = cell([run[name] for run in runs])
-    cells["tuned"] = _tuned(task["tuning"][method]) if method in task["tuning"] else ""
+    if task["tuning"]:
+        cells["tuned"] = _tuned(task["tuning"][method]) if method in task["tuning"] else ""
     return cells
 
 
 def _caption(task: TaskResult) -> str:
     ((unit, amount),) = task["budget"].items()
     caption = f"The score is the {task['figure']}, after {amount:g} {unit.replace('seconds', 's')}."
-    real_score = task["runs"]["midpoint"][0].get("real_score")
+    real_score = task["runs"].get("midpoint", [{}])[0].get("real_score")
     if real_score is not None:
         caption += f" Real training digits score {real_score:.2f}."
     return caption

@@ -14,11 +14,23 @@ from validation.experiments.gan import unpack
 from validation.experiments.mixture import CENTRES
 from validation.experiments.records import ExperimentResult, Record, TaskResult
 
-_SHOWN = ("midpoint", "midpoint_eta_100", "midpoint_r1", "adam", "extra_adam", "adam_r1", "extragradient", "gda")
-"""A method has the same colour in every picture, by its place here."""
-
-_SOLVERS = {"direct": "black", "least_squares": "C8", "least_squares_lsmr": "C9"}
-"""The rivals that only ``heads`` and ``rnn`` have, with their colours."""
+_COLOURS = {
+    "midpoint": "C0",
+    "midpoint_no_coupling": "C1",
+    "midpoint_no_penalty": "C2",
+    "adam": "C3",
+    "adam_r1": "C3",
+    "extra_adam": "C4",
+    "extra_adam_r1": "C4",
+    "muon_r1": "C5",
+    "soap_r1": "black",
+    "direct": "black",
+    "extragradient": "C6",
+    "gda": "C7",
+    "least_squares": "C8",
+    "least_squares_lsmr": "C9",
+}
+"""The methods that the pictures show. No experiment has two of one colour."""
 
 _SCORES = ("last", "average")
 _TRACKED = {
@@ -48,8 +60,7 @@ def _median_curve(runs: list[Record], name: str) -> Array:
 
 
 def _plot(axes: Axes, panel: _Panel) -> None:
-    colours = {method: f"C{place}" for place, method in enumerate(_SHOWN)} | _SOLVERS
-    for method, colour in colours.items():
+    for method, colour in _COLOURS.items():
         if method in panel.task["runs"]:
             runs = panel.task["runs"][method]
             least = np.min([_median_curve(runs, name) for name in panel.curves], axis=0)
@@ -59,8 +70,8 @@ def _plot(axes: Axes, panel: _Panel) -> None:
 
 
 def _panels(result: ExperimentResult) -> list[_Panel]:
-    """The score of each timed task. A GAN has only one task, and shows what else it tracked."""
-    timed = [task for task in result["tasks"].values() if "seconds" in task["budget"]]
+    """The score of each timed contest. A GAN has only one, and shows what else it tracked."""
+    timed = [task for task in result["tasks"].values() if "seconds" in task["budget"] and "midpoint" in task["runs"]]
     if len(timed) > 1:
         return [_Panel(task, _SCORES, task["title"]) for task in timed]
     (task,) = timed
@@ -77,7 +88,7 @@ def curves(result: ExperimentResult, path: Path) -> None:
         _plot(axes, panel)
     # Not every task has every method.
     lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines}
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(_SHOWN), fontsize="small")
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines), fontsize="small")
     figure.savefig(path, dpi=90)
 
 
@@ -94,10 +105,12 @@ def _draw_points(axes: Axes, coordinates: list[float]) -> None:
 
 def samples(result: ExperimentResult, path: Path) -> None:
     """What the first seed's generator draws, unpicked."""
-    (task,) = result["tasks"].values()
+    task = next(iter(result["tasks"].values()))
+    # There is room for eight, which leaves out descent-ascent.
+    shown = [method for method in _COLOURS if method in task["runs"]]
     digits = result["experiment"] == "gan"
     figure = Figure((11, 4.2 if digits else 5.6), layout="constrained")
-    for axes, method in zip(figure.subplots(2, 4).flat, _SHOWN, strict=True):
+    for axes, method in zip(figure.subplots(2, 4).flat, shown, strict=False):
         axes.set(title=method, xticks=[], yticks=[])
         picture = task["runs"][method][0]["picture"]
         if picture is None:

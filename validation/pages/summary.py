@@ -51,8 +51,6 @@ class _Headline(NamedTuple):
     reason: str
     """A method's name in braces stands for its median score."""
     ours: str = "midpoint"
-    barred: tuple[str, ...] = ()
-    """The rivals that the label rules out."""
     by_time: bool = False
     """Whether to compare the seconds to our residual. Only rounding parts the scores of exact methods."""
 
@@ -94,37 +92,39 @@ _HEADLINES = (
     ),
     _Headline("RNN on a laser series", "rnn", "laser", "The seeds differ more than the methods do"),
     _Headline(
-        "GAN on MNIST, with no penalty (Fréchet distance)",
+        "GAN on MNIST, with the R1 gradient penalty (Fréchet distance)",
         "gan",
         "mnist",
-        "The coupling between the players, with Adam's scaling. Without the coupling we score {midpoint_no_coupling}",
-        barred=("adam_r1",),
+        "Mostly the curvature of the generator's layers: on plain Adam it scores {midpoint_no_coupling}. The coupling "
+        "between the players earns the rest. Adam with R1 scores {adam_r1}",
     ),
     _Headline(
-        "The same with the R1 gradient penalty",
+        "The same, where only the rivals have the penalty",
         "gan",
         "mnist",
-        "The penalty helps Adam more than it helps us, and Adam with it beats every variant of ours",
-        ours="midpoint_r1",
+        "The coupling does the penalty's job. Without it we score {midpoint_no_penalty_no_coupling}",
+        ours="midpoint_no_penalty",
     ),
     _Headline(
-        "GAN on eight Gaussians (share of misplaced samples)",
+        "GAN on eight Gaussians, with R1 (share of misplaced samples)",
         "mixture",
         "ring",
-        "We miss a Gaussian on some seeds, and Adam with R1 on none",
+        "On layers this small, SOAP can afford the whole curvature. Ours earns the lead over the {adam_r1} of Adam "
+        "with R1, and the coupling adds nothing",
     ),
 )
 
 _RIVAL_NAMES = {
     "gda": "gradient descent",
-    "alternating": "alternating descent",
-    "optimistic": "optimistic descent",
     "direct": "a direct solve",
     "least_squares": "SciPy's `least_squares`",
     "least_squares_lsmr": "SciPy's `least_squares`",
     "adam": "Adam",
     "extra_adam": "ExtraAdam",
     "adam_r1": "Adam with R1",
+    "extra_adam_r1": "ExtraAdam with R1",
+    "muon_r1": "Muon with R1",
+    "soap_r1": "SOAP with R1",
 }
 
 
@@ -151,7 +151,7 @@ def _experiment_row(headline: _Headline) -> list[str]:
     if headline.by_time:
         scores = {name: seconds_to_our_residual(task, name) for name in scores}
         medians = {name: _rounded(median(own), 3) for name, own in scores.items()}
-    rivals = [name for name in scores if not name.startswith("midpoint") and name not in headline.barred]
+    rivals = [name for name in scores if not name.startswith("midpoint")]
     strongest = min(rivals, key=lambda name: median(scores[name]))
     return [
         headline.label,
