@@ -20,9 +20,7 @@ from validation.experiments.task import Budget, Context, Problem, Setting
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
     "midpoint": Midpoint,
     "gda": baselines.DescentAscent,
-    "alternating": baselines.Alternating,
     "extragradient": baselines.Extragradient,
-    "optimistic": baselines.Optimistic,
     "adam": baselines.Adam,
     "extra_adam": baselines.ExtraAdam,
 }
@@ -56,8 +54,6 @@ def _optimizer(job: Job, setting: Setting, problem: Problem) -> Optimizer:
     options = {name: setting[name] for name in _MIDPOINT_OPTIONS if name in setting}
     if "beta1" in setting:
         options["betas"] = (setting["beta1"], options.pop("decay", ADAM_DECAY))
-    if job.optimizer == "alternating":
-        options["first"] = problem.first
     return OPTIMIZERS[job.optimizer](setting["eta"], average="recent", backend=job.conditions.backend, **options)
 
 
@@ -75,7 +71,7 @@ class Training:
         self.x = self.x0
         self.diverged = np.zeros(len(job.seeds), bool)
         self.recent: deque[Array] = deque(maxlen=RECENT_STEPS)
-        # A run on a CPU has one thread. Its own processor time is then the time on an idle core, whatever else runs.
+        # A run on a CPU has one thread. Its processor time leaves out the turns that other programs take on its core.
         self.clock = time.perf_counter if conditions.device else time.process_time
         self.seconds = 0.0
         self.field_calls = 0

@@ -96,13 +96,14 @@ _HEADLINES = (
         "gan",
         "mnist",
         "Mostly the curvature of the generator's layers: on plain Adam it scores {midpoint_no_coupling}. The coupling "
-        "between the players earns the rest. Adam with R1 scores {adam_r1}",
+        "between the players and its step control earn the rest. Adam with R1 scores {adam_r1}",
     ),
     _Headline(
         "The same, where only the rivals have the penalty",
         "gan",
         "mnist",
-        "The coupling does the penalty's job. Without it we score {midpoint_no_penalty_no_coupling}",
+        "The coupling by a product, which is not the default, does the penalty's job. With no coupling we score "
+        "{midpoint_no_penalty_no_coupling}",
         ours="midpoint_no_penalty",
     ),
     _Headline(

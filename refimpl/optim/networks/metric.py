@@ -56,7 +56,8 @@ class LayerMetric:
     ) -> None:
         self._curvatures = curvatures
         self._shares = shares
-        self._backend = backend = calls.backend
+        backend = calls.backend
+        self._backend = backend
         rotated = self._rotated(F)
         before = backend.asarray(state["square"]) if "square" in state else backend.xp.zeros_like(F)
         share = calls.column(exponential_share(decay, int(state["steps"])))
