@@ -102,6 +102,8 @@ def minimal_residual_step(G: ArrayLike, c: ArrayLike, x: ArrayLike, eta: float, 
             break
         # The step along p that minimises the residual. As p ⟂ Gp, the denominator is ‖(I + hG)p‖².
         alpha = (r @ r) / (p @ p + hGp @ hGp)
+        # It is at most 1 on paper. Once r is rounding alone, a larger one would throw m off again.
+        alpha = min(alpha, 1.0)
         m = m + alpha * p
         p_next = (1 - alpha_before) * p_before - alpha * hGp
         r = p_next + (1 - alpha) * p

@@ -54,6 +54,13 @@ def test_the_minimal_residual_iteration_converges_and_stays(n, seed, eta, excess
     assert error_of(textbook.minimal_residual_step(G, c, x, eta, iterations), G, c, x, eta) < 1e-12
 
 
+@pytest.mark.parametrize("n", [2, 3, 4, 6])
+def test_it_stays_at_an_answer_that_it_reaches_in_n_iterations(n):
+    for seed in range(50):
+        G, c, x = problem(n, seed)
+        assert distance(textbook.minimal_residual_step(G, c, x, 1, 40), textbook.step(G, c, x, 1)) < 1e-13
+
+
 @pytest.mark.parametrize("iterations", [1, 2, 3, 8])
 def test_its_iterates_are_those_of_gmres(iterations):
     G, c, x = problem(20, 0)
