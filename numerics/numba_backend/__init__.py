@@ -2,6 +2,7 @@
 
 - ``batched.py`` is the Cayley transform of many small matrices, written with the SIMD vectors of ``lanes.py``.
   ``gradients.py`` is its gradient, and ``solves.py`` the step of many small games.
+- ``single.py`` is the transform and the step of one small game.
 - ``krylov.py`` holds the sparse products and vector updates, and ``sparse.py`` shares a product among threads.
 - ``fusion.py`` compiles entrywise formulas.
 - ``runtime.py`` compiles kernels and runs them on threads.
@@ -14,12 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from numerics.numba_backend import batched, gradients, krylov, solves
+from numerics.numba_backend import batched, gradients, krylov, single, solves
 from numerics.numba_backend.fusion import fused
 from numerics.numba_backend.runtime import THREADS, in_parallel, thread_count
 from numerics.numba_backend.sparse import sparse_multiplier
 from refimpl._core.arrays import Array, is_sparse
 from refimpl.backend import Backend, Multiplier, Scalar
+from refimpl.backend.dense import Measures
 
 
 class NumbaBackend(Backend):
@@ -44,6 +46,14 @@ class NumbaBackend(Backend):
         if G.shape[1] > batched.LARGEST_SMALL_GAME:
             return None
         return solves.small_solve(G, h, r, self.threads)
+
+    def small_step(self, G: Array, c: Array | None, x: Array, h: float) -> tuple[Array, Array, Measures]:
+        n = len(x)
+        if n > single.LARGEST_SINGLE_GAME:
+            return super().small_step(G, c, x, h)
+        x_next = np.empty(n)
+        m = np.empty(n)
+        return x_next, m, single.step(G, c, x, h, x_next, m)
 
     def skew_outer_products(self, left: Array, right: Array) -> Array | None:
         return solves.skew_outer_products(left, right, self.threads)

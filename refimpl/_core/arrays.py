@@ -4,7 +4,7 @@ import math
 import sys
 from functools import cache
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -15,6 +15,9 @@ Array: TypeAlias = npt.NDArray[Any]
 Inside the solvers, states are rows: a stack of k states of n unknowns has shape (k, n).
 """
 
+Lengths = TypeVar("Lengths", float, Array)
+"""The length of one vector, or those of the rows of a stack."""
+
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 
@@ -24,8 +27,14 @@ EPS: dict[np.dtype, float] = {FLOAT32: 2.0**-23, FLOAT64: 2.0**-52}
 _SAFE_SQUARE = 1e280
 """A sum of squares between this and its reciprocal has lost no term that matters to overflow or underflow."""
 
-_SHORT_VECTOR = 64
-"""Up to this length, Python's own ``hypot`` takes less time than setting up NumPy's calls."""
+_TINY_ARRAY = 48
+"""Up to this many entries, Python's own ``hypot`` takes less time than any call of NumPy."""
+
+_SMALL_ARRAY = 8192
+"""Up to this many, the cost of a call counts for more than its arithmetic, and BLAS wakes no threads."""
+
+_SMALL_ON_DEVICE = 65_536
+"""Up to this many, fetching an array from a GPU is one wait, where reducing it there is several launches too."""
 
 
 @cache
@@ -37,7 +46,7 @@ def _is_device_type(kind: type) -> bool:
 def on_device(value: object) -> bool:
     """Whether this is a CuPy array, sparse matrix or operator. Asking does not import CuPy."""
     kind: type = type(value)
-    return _is_device_type(kind)
+    return kind is not np.ndarray and _is_device_type(kind)
 
 
 def namespace(value: object) -> ModuleType:
@@ -64,8 +73,14 @@ def read_only(array: Array) -> Array:
 
 def peak(values: Array) -> float:
     """max|values|, with no temporary array. It is NaN if any value is."""
-    if not values.size:
+    size = values.size
+    if not size:
         return 0.0
+    if type(values) is not np.ndarray and size <= _SMALL_ON_DEVICE:
+        values = to_host(values)
+    if size <= _SMALL_ARRAY:
+        # These are quicker to call than max and min, and they too stop at a NaN.
+        return max(values.item(values.argmax()), -values.item(values.argmin()))
     return max(float(values.max()), -float(values.min()))
 
 
@@ -77,6 +92,12 @@ def power_of_two(size: Any) -> Any:
 
 def row_norms(rows: Array) -> Array:
     """The 2-norm of each row, on the host in float64, safe from overflow and underflow."""
+    if len(rows) == 1:
+        return np.array([norm(rows)])
+    return _safe_row_norms(rows)
+
+
+def _safe_row_norms(rows: Array) -> Array:
     xp = namespace(rows)
     rows = rows.astype(FLOAT64, copy=False)
     if xp is np:
@@ -101,9 +122,17 @@ def row_dots(first: Array, second: Array) -> Array:
 
 def norm(values: Array) -> float:
     """The 2-norm of a vector, or the Frobenius norm of a matrix."""
-    if isinstance(values, np.ndarray) and values.size <= _SHORT_VECTOR:
+    size = values.size
+    if type(values) is not np.ndarray and size <= _SMALL_ON_DEVICE:
+        values = to_host(values)
+    if size <= _TINY_ARRAY:
         return math.hypot(*values.ravel().tolist())
-    return float(row_norms(values.reshape(1, -1))[0])
+    if size <= _SMALL_ARRAY:
+        values = values.astype(FLOAT64, copy=False)
+        square = float(np.vdot(values, values))
+        if 1 / _SAFE_SQUARE < square < _SAFE_SQUARE:
+            return math.sqrt(square)
+    return float(_safe_row_norms(values.reshape(1, -1))[0])
 
 
 def random_vector(xp: ModuleType, n: int, seed: int) -> Array:

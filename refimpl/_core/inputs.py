@@ -15,6 +15,9 @@ SKEW_TOLERANCE = 100
 DEFAULT_RTOL: dict[np.dtype, float] = {FLOAT32: 1e-5, FLOAT64: 1e-10}
 """About two thirds of each precision's digits, which leaves room for the rounding of a stiff step."""
 
+_TILE = 200
+"""A large matrix is compared with its transpose in squares of this side, which stay in the cache."""
+
 _LARGEST_COUNT = 10**300
 """Counts enter formulas as floats, which end at 1.8e308."""
 
@@ -41,7 +44,10 @@ def result_dtype(*values: Any) -> np.dtype:
 
 def real_array(value: Any, name: str) -> Array:
     """A float32 or float64 array, which may be the caller's own."""
-    if type(value) is not np.ndarray and not on_device(value):
+    if type(value) is np.ndarray:
+        if value.dtype is FLOAT64 or value.dtype is FLOAT32:
+            return value
+    elif not on_device(value):
         if is_sparse(value):
             raise TypeError(f"{name} is sparse, but must be a dense array. Pass {name}.toarray().")
         if _has_masked_entries(value):
@@ -170,6 +176,18 @@ def not_skew(G: Any, *index: int) -> ValueError:
         entries.append((*batch, j, i))
     found = " and ".join(f"G{list(entry)} = {float(G[entry]):.15g}" for entry in entries)
     return ValueError(f"G is not skew-symmetric: {found}. For a payoff matrix, use Game.bilinear(A).")
+
+
+def is_own_mirror(G: Array) -> bool:
+    """Whether Gᵀ = −G exactly, for one square matrix. An infinite entry may pass."""
+    n = len(G)
+    if n <= _TILE or on_device(G):
+        return not namespace(G).count_nonzero(G != -G.T)
+    for i in range(0, n, _TILE):
+        for j in range(i, n, _TILE):
+            if (G[i : i + _TILE, j : j + _TILE] != -G[j : j + _TILE, i : i + _TILE].T).any():
+                return False
+    return True
 
 
 def skew_part(G: Array) -> Array:

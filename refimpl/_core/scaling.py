@@ -8,10 +8,16 @@ import math
 
 import numpy as np
 
-from refimpl._core.arrays import FLOAT64, Array, peak, power_of_two
+from refimpl._core.arrays import FLOAT32, FLOAT64, Array, peak, power_of_two
 from refimpl._core.errors import ConvergenceError
 
 LARGEST_FLOAT = float(np.finfo(FLOAT64).max)
+
+SAFE_NORM: dict[np.dtype, float] = {FLOAT64: 1e130, FLOAT32: 1e25}
+"""A state with a norm between this and its reciprocal needs no scaling, for a result of this precision.
+
+In float64 the square of its residual, which is eps times shorter, is still a normal float.
+"""
 
 _ORDINARY_ENTRY = 2.0**20
 """A matrix whose largest entry is within this factor of 1 is safe as it is, in float32 too, which spares a copy."""

@@ -1,18 +1,24 @@
 """The kernels that factor or decompose a matrix. They may overwrite it, and raise ``LinAlgError`` if they fail."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol, TypeAlias
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
-from refimpl._core.arrays import Array
+from refimpl._core.arrays import FLOAT32, FLOAT64, Array
 from refimpl.backend import decompositions
 from refimpl.backend.arrays import BLAS, ArrayKernels, lower_gram
 
 Solve: TypeAlias = Callable[[Array], Array]
 """``solve(rows)`` applies the inverse of a factored matrix to each row of an array (k, n)."""
+
+Measures: TypeAlias = tuple[float, float, float, float]
+"""Of a midpoint m for r = x − hc: ‖x‖, ‖m‖, the norm of the residual r − m − hGm, and the defect m·(m − r)."""
+
+_LU_ROUTINES = {dtype: lapack.get_lapack_funcs(("getrf", "getrs"), dtype=dtype) for dtype in (FLOAT32, FLOAT64)}
 
 LARGEST_BATCHED_INVERSE = 128
 """Up to this size one call inverts a whole stack. Larger ones may use threads, so they go to SciPy's LAPACK."""
@@ -57,6 +63,30 @@ class DenseKernels(ArrayKernels):
         """The skew part of left·rightᵀ for each pair of rows of two arrays (k, n), in one fused kernel, or None."""
         return None
 
+    @np.errstate(all="ignore")
+    def small_step(self, G: Array, c: Array | None, x: Array, h: float) -> tuple[Array, Array, Measures]:
+        """x⁺, the midpoint m and its ``Measures``, for one state of a small monotone game.
+
+        All arrays are contiguous float64 on the host, whatever the backend. x is not checked yet, and the step may be
+        too stiff or overflow. The measures then show that, if only by NaN.
+        """
+        hG = h * G
+        r = x if c is None else x - h * c
+        shifted = hG.copy()
+        shifted.flat[:: len(x) + 1] += 1
+        try:
+            solve = self.lu(shifted) if self.xp is np else DenseKernels.lu(self, shifted)
+        except np.linalg.LinAlgError:
+            return x, x, (math.nan, math.nan, math.nan, math.nan)
+        m = solve(r[None])[0]
+        # The error of the factors is the same in every step, and would add up. Refinement takes it out.
+        m += solve((r - m - hG.dot(m))[None])[0]
+
+        drop = r - m
+        x_next = m - x
+        x_next += m
+        return x_next, m, (blas.dnrm2(x), blas.dnrm2(m), blas.dnrm2(drop - hG.dot(m)), -blas.ddot(m, drop))
+
     def inverse(self, stack: Array) -> Array:
         """The inverse of each matrix of a stack, by LU with partial pivoting. A singular one gives NaN."""
         n = stack.shape[-1]
@@ -73,7 +103,7 @@ class DenseKernels(ArrayKernels):
 
     def lu(self, M: Array) -> TwoWaySolve:
         """Factor M by LU with partial pivoting."""
-        getrf, getrs = lapack.get_lapack_funcs(("getrf", "getrs"), dtype=M.dtype)
+        getrf, getrs = _LU_ROUTINES[M.dtype]
         # To LAPACK, the memory of M is Mᵀ. Factoring that, and solving with the transpose, saves a copy.
         factors, pivots, zero_pivot = getrf(M.T, overwrite_a=True)
         if zero_pivot:

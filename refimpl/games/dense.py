@@ -15,7 +15,7 @@ class DenseMatrix(Matrix):
 
     @classmethod
     def checked(cls, given: Any, name: str, skew: bool) -> tuple[Self, float]:
-        own = inputs.skew_part(given) if skew else given.copy(order="C")
+        own = inputs.skew_part(given) if skew and not inputs.is_own_mirror(given) else given.copy(order="C")
         return cls(own), inputs.finite_peak(own, name)
 
     @property

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from refimpl._core import inputs
-from refimpl._core.arrays import FLOAT64, Array, on_device, read_only, to_host
+from refimpl._core.arrays import FLOAT64, Array, on_device, peak, read_only, to_host
 from refimpl.backend import Backend, resolve
 from refimpl.games import structure
 from refimpl.games.operator import Operator, Structure
 from refimpl.games.players import join_offset
+from refimpl.games.small import SMALL_GAME, SmallGame, small_game
 
 
 class _Sparse(Protocol):
@@ -62,6 +63,7 @@ class Game:
     _structure: Structure
     _c: Array | None
     _operators: dict[type, Operator]
+    _small: SmallGame | None = None
 
     def __init__(self, G: MatrixLike, c: ArrayLike | None = None) -> None:
         self._build(structure.skew(G), c)
@@ -152,16 +154,19 @@ class Game:
 
     def _build(self, built: Structure, c: ArrayLike | None) -> None:
         p, q = built.parts[0].shape
-        n = p if built.kind.stores_G else p + q
-        c = None if c is None else inputs.vector(c, n, "c").copy()
+        stores_G = built.kind.stores_G
+        n = p if stores_G else p + q
+        if c is not None:
+            c = inputs.vector(c, n, "c").copy()
+        arrays = [c, *[part.data for part in built.parts]]
         # Past __setattr__, which refuses.
         vars(self).update(
             n=n,
-            players=None if built.kind.stores_G else (p, q),
-            dtype=inputs.result_dtype(*built.parts, c),
-            on_device=on_device(c) or any(part.on_device for part in built.parts),
+            players=None if stores_G else (p, q),
+            dtype=inputs.result_dtype(c, *built.parts),
+            on_device=any(map(on_device, arrays)),
             _structure=built,
-            _c=c if c is not None and c.any() else None,
+            _c=c if c is not None and peak(c) else None,
             _operators={},
         )
 
@@ -249,17 +254,23 @@ class Game:
             return None
         return backend.asarray(self.offset).astype(FLOAT64, copy=False)
 
+    def small(self) -> SmallGame | None:
+        """The game as plain arrays, or None if it is large or matrix-free, for the solvers."""
+        if self._small is None and self.n <= SMALL_GAME:
+            vars(self)["_small"] = small_game(self._structure, self._c)
+        return self._small
+
     def homogeneous(self, transposed: bool = False) -> "Game":
         """The game of G, or of Gᵀ, with c = 0, for the derivatives."""
         game = type(self).__new__(type(self))
-        vars(game).update(vars(self), _c=None)
+        vars(game).update(vars(self), _c=None, _small=None)
         if transposed:
             vars(game).update(_structure=self._structure.transposed(), _operators={})
         return game
 
     def __getstate__(self) -> dict[str, Any]:
         # Operators hold compiled functions, and are made again when they are needed.
-        return vars(self) | {"_operators": {}}
+        return vars(self) | {"_operators": {}, "_small": None}
 
     def __repr__(self) -> str:
         return f"Game(n={self.n}, players={self.players}, dtype={self.dtype})"

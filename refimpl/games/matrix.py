@@ -1,12 +1,11 @@
 """What the algorithms may ask of a matrix, whether it is dense, sparse or known only by its products."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT64, Array, namespace, norm, on_device, to_host
+from refimpl._core.arrays import EPS, FLOAT64, Array, namespace, norm, to_host
 from refimpl.backend import Backend, Multiplier
 
 Storage: TypeAlias = Literal["dense", "sparse", "matrix_free"]
@@ -14,9 +13,19 @@ Storage: TypeAlias = Literal["dense", "sparse", "matrix_free"]
 BOUND_MARGIN = 1 + 1e-6
 """A bound is itself computed in floats. This covers that rounding, for sums of up to 1e9 terms."""
 
+_ROUNDOFF = EPS[FLOAT64] / 2
 
-@dataclass(frozen=True)
-class Bounds:
+
+def product_rounding(terms: int, absolute_norm: float) -> float:
+    """The most that a float64 product Mv is off, given ‖|M|‖₂·‖v‖ and the most terms in a row.
+
+    Each term of an inner product is rounded once for each addition, by at most eps/2 (Higham,
+    *Accuracy and Stability of Numerical Algorithms*, chapter 3). Two more roundings cover a scale factor.
+    """
+    return (terms + 2) * _ROUNDOFF * absolute_norm
+
+
+class Bounds(NamedTuple):
     """What is known of the size of a matrix M."""
 
     norm: float
@@ -28,13 +37,9 @@ class Bounds:
 
     @classmethod
     def from_entries(cls, absolute_norm: float, terms: int) -> "Bounds":
-        """From a bound on ‖|M|‖₂, where |M| holds the absolute values, and the most terms in a row or column.
-
-        Each term of an inner product is rounded once for each addition, by at most eps/2 (Higham,
-        *Accuracy and Stability of Numerical Algorithms*, chapter 3). Two more roundings cover a scale factor.
-        """
+        """From a bound on ‖|M|‖₂, where |M| holds the absolute values, and the most terms in a row or column."""
         bound = absolute_norm * BOUND_MARGIN
-        return cls(bound, (terms + 2) * EPS[FLOAT64] / 2 * bound)
+        return cls(bound, product_rounding(terms, bound))
 
 
 class Matrix(ABC):
@@ -57,10 +62,6 @@ class Matrix(ABC):
     @property
     def dtype(self) -> np.dtype:
         return self.data.dtype
-
-    @property
-    def on_device(self) -> bool:
-        return on_device(self.data)
 
     @property
     def product_eps(self) -> float:

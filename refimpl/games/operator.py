@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT64, Array, random_vector
+from refimpl._core.arrays import EPS, FLOAT64, Array, namespace, random_vector
+from refimpl._core.inputs import result_dtype
 from refimpl.backend import Backend, Multiplier, Scalar
 from refimpl.games.matrix import Bounds, Matrix, Storage
 from refimpl.games.norms import estimate_norm
@@ -40,8 +41,7 @@ class Block:
     """Multiplies by Mᵀ."""
 
 
-@dataclass(frozen=True)
-class Structure:
+class Structure(NamedTuple):
     """The matrices of a game, checked, and what kind of operator they make."""
 
     kind: type["Operator"]
@@ -54,7 +54,7 @@ class Structure:
     """No eigenvalue of the symmetric part of G/unit is below minus this."""
 
     def transposed(self) -> "Structure":
-        return replace(self, parts=self.kind.transposed_parts(self.parts))
+        return self._replace(parts=self.kind.transposed_parts(self.parts))
 
 
 class Operator(ABC):
@@ -178,15 +178,21 @@ class Operator(ABC):
         """The whole of G as a dense array, which must not be written to."""
         self.require_room(self.n, self.n)
         parts = self.parts if scaled else self._unscaled_parts
-        entries = [part.toarray(skew=self.stores_G and self.is_skew) for part in parts]
-        if self.stores_G:
+        return self.assembled([part.toarray(skew=self.stores_G and self.is_skew) for part in parts])
+
+    @classmethod
+    def assembled(cls, entries: list[Array]) -> Array:
+        """G from the dense entries of its parts."""
+        if cls.stores_G:
             return entries[0]
-        G = self.xp.zeros((self.n, self.n), self.xp.result_type(*entries))
-        players = (slice(self.p), slice(self.p, None))
-        for rows, row_of_blocks in zip(players, self.layout(entries), strict=True):
-            for columns, block in zip(players, row_of_blocks, strict=True):
-                if block is not None:
-                    G[rows, columns] = block
+        p, q = entries[0].shape
+        G = namespace(entries[0]).zeros((p + q, p + q), result_dtype(*entries))
+        (top_left, top_right), (bottom_left, bottom_right) = cls.layout(entries)
+        G[:p, p:] = top_right
+        G[p:, :p] = bottom_left
+        if top_left is not None:
+            G[:p, :p] = top_left
+            G[p:, p:] = bottom_right
         return G
 
     def whole_sparse(self) -> Any:

@@ -85,12 +85,14 @@ def checked_matrix(given: Any, name: str, skew: bool = False) -> tuple[Matrix, f
     kind: type[Matrix]
     if hasattr(given, "matvec"):
         kind = MatrixFree
+        shape = MatrixFree(given).shape
     elif is_sparse(given):
         kind = SparseMatrix
+        shape = given.shape
     else:
         kind = DenseMatrix
         given = inputs.real_array(given, name)
-    shape = tuple(map(int, given.shape))
+        shape = given.shape
     if len(shape) != 2 or 0 in shape:
         advice = " For a batch of games, use step_batch." if len(shape) > 2 else ""
         raise ValueError(f"{name} must be one matrix and not empty, but has shape {shape}.{advice}")

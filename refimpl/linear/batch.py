@@ -15,7 +15,7 @@ from refimpl._core.scaling import rounded
 from refimpl.backend import Backend, resolve
 from refimpl.linear.batch_methods import Games, step_games
 from refimpl.linear.forms import GENERAL, Form
-from refimpl.linear.step import LENGTH_MARGIN, Step
+from refimpl.linear.result import LENGTH_MARGIN, Step
 
 Shape = tuple[int, ...]
 

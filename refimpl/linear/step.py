@@ -2,18 +2,20 @@
 
 import math
 from functools import cached_property
-from typing import Any, NamedTuple, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from refimpl._core import inputs
-from refimpl._core.arrays import EPS, FLOAT64, Array, norm, row_norms
+from refimpl._core.arrays import EPS, FLOAT64, Array, norm, row_norms, to_host
 from refimpl._core.errors import ConvergenceError
 from refimpl._core.scaling import rounded, scaled_half_step
 from refimpl.backend import Backend, resolve
 from refimpl.games.game import Game, require_game
-from refimpl.linear.stored_step import StoredStep, can_store
+from refimpl.linear.result import LENGTH_MARGIN, MOST_GROWTH, Step, step_error
+from refimpl.linear.small_step import small_step
+from refimpl.linear.stored_step import STORED_FOR_MANY_STEPS, STORED_FOR_ONE_STEP, StoredStep, can_store
 from refimpl.solvers.arnoldi import DEFAULT_RESTART
 from refimpl.solvers.budget import Budget
 from refimpl.solvers.equation import StepEquation, Task
@@ -22,29 +24,6 @@ from refimpl.solvers.names import SolverChoice, require_solver
 from refimpl.solvers.plan import Failure, Plan
 from refimpl.solvers.planner import plan
 from refimpl.solvers.protocol import Answer, OutOfBudget, Solver
-
-_OUTER_ROUNDINGS = 4
-"""Forming x − hc and then 2m − x rounds each of x and hc at most this many times, in eps."""
-
-_MOST_GROWTH = 0.5
-"""The most that h times a negative eigenvalue left by rounding may be. It then doubles the error bound."""
-
-LENGTH_MARGIN = 1.001
-"""Covers the rounding of the lengths in a bound that is made of lengths alone."""
-
-
-class Step(NamedTuple):
-    """The result of a step, in the shape and precision of the state given."""
-
-    x: Array
-    """The next state."""
-    midpoint: Array
-    error_bound: Any
-    """At least ‖x − exact‖₂: a float, or an array with one entry for each state of a stack."""
-    operator_calls: int
-    """Products with G, or pairs of one with A and one with Aᵀ. A stack counts once."""
-    solver: str
-    """The solver that gave the answer."""
 
 
 class StepOptions(TypedDict, total=False):
@@ -112,15 +91,27 @@ def step(
     array([0.6, 0.8])
     """
     require_game(game)
-    x = inputs.states(x, game.n)
+    x = inputs.real_array(x, "x")
+    eta = inputs.step_size(eta)
     backend = resolve(backend, game, x)
-    return _PlannedStep(game, eta, inputs.result_dtype(game, x), backend, solver, rtol, max_calls, restart)(x)
+    dtype = inputs.result_dtype(game, x)
+
+    at_defaults = solver == "auto" and rtol is None and max_calls is None and restart is None
+    small = game.small() if at_defaults and x.shape == (game.n,) else None
+    if small is not None:
+        result = small_step(small, np.ascontiguousarray(to_host(x), FLOAT64), eta, dtype, backend)
+        if result is not None:
+            return result
+
+    x = inputs.states(x, game.n)
+    return _PlannedStep(game, eta, dtype, backend, STORED_FOR_ONE_STEP, solver, rtol, max_calls, restart)(x)
 
 
 class Stepper:
-    """Repeated steps of one size on one game. It factors once, and ``stepper(x)`` is ``step(game, x, eta, …)``.
+    """Repeated steps of one size on one game. ``stepper(x)`` is ``step(game, x, eta, …)``, up to rounding.
 
-    It takes the parameters of :func:`step`. A copy, or one loaded from a pickle, factors again.
+    It takes the parameters of :func:`step`, and factors once. Up to 512 unknowns, the default solver stores the step
+    as a matrix, so that a call costs one product. A copy, or one loaded from a pickle, factors again.
 
     Examples
     --------
@@ -145,9 +136,9 @@ class Stepper:
 
     def __call__(self, x: ArrayLike) -> Step:
         if self._stored is not None:
-            fields = self._stored.single(x)
-            if fields is not None:
-                return Step(*fields)
+            result = self._stored(x)
+            if result is not None:
+                return result
         x = inputs.states(x, self._game.n)
         return self._planned(x)(x)
 
@@ -159,7 +150,7 @@ class Stepper:
         key = (id(backend), dtype)
         if key not in self._steps:
             others: dict[str, Any] = {name: value for name, value in options.items() if name != "backend"}
-            self._steps[key] = _PlannedStep(self._game, self._eta, dtype, backend, **others)
+            self._steps[key] = _PlannedStep(self._game, self._eta, dtype, backend, STORED_FOR_MANY_STEPS, **others)
         return self._steps[key]
 
     def __getstate__(self) -> tuple[Game, float, StepOptions]:
@@ -179,6 +170,7 @@ class _PlannedStep:
         eta: float,
         dtype: np.dtype,
         backend: Backend,
+        most_stored: int,
         solver: SolverChoice = "auto",
         rtol: float | None = None,
         max_calls: int | None = None,
@@ -187,7 +179,6 @@ class _PlannedStep:
         require_solver(solver)
         if restart is not None and solver != "gmres":
             raise ValueError(f"restart is an option of solver='gmres', not of {solver!r}.")
-        eta = inputs.step_size(eta)
         operator = game.operator(backend)
         c = game.offset_on(backend)
         self.task = Task(
@@ -201,13 +192,13 @@ class _PlannedStep:
             c=c,
             c_norm=0.0 if c is None else norm(c),
         )
-        if self.task.h * operator.deficit > _MOST_GROWTH:
+        if self.task.h * operator.deficit > MOST_GROWTH:
             raise ConvergenceError(
                 "The game is monotone only up to the rounding of its entries, and at this step size that rounding "
-                f"would decide the step. Take eta below {2 * _MOST_GROWTH / operator.deficit / operator.unit:.1e}."
+                f"would decide the step. Take eta below {2 * MOST_GROWTH / operator.deficit / operator.unit:.1e}."
             )
         self.solver = solver
-        self.stored = StoredStep(self.task) if solver == "auto" and can_store(operator) else None
+        self.stored = StoredStep(self.task) if solver == "auto" and can_store(self.task, most_stored) else None
 
     @cached_property
     def plan(self) -> Plan[Solver]:
@@ -225,9 +216,9 @@ class _PlannedStep:
         if not x.size:
             return Step(x.astype(dtype), x.astype(dtype), operator.xp.zeros(x.shape[:-1]), 0, "none")
         if self.stored is not None:
-            fields = self.stored.single(x) or self.stored.stack(x)
-            if fields is not None:
-                return Step(*fields)
+            result = self.stored(x.astype(dtype, copy=False))
+            if result is not None:
+                return result
 
         budget = Budget()
         # Overflow is not an event here: the judge sees it in the residual, and the result is checked at the end.
@@ -249,8 +240,7 @@ class _PlannedStep:
     def _error_bounds(self, equation: StepEquation, answer: Answer) -> Array:
         dtype = self.task.dtype
         x_next_norm = row_norms(answer.x_next)
-        bounds = 2 * answer.error + _OUTER_ROUNDINGS * EPS[FLOAT64] * (equation.x_norm + equation.hc_norm)
-        bounds += EPS[dtype] * x_next_norm
+        bounds = step_error(answer.error, equation.x_norm, equation.hc_norm, x_next_norm, EPS[dtype])
 
         # The exact step is no longer than ‖x‖ + η‖c‖, which bounds the error where the residual cannot.
         growth = equation.h * equation.operator.deficit

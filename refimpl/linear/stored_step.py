@@ -1,128 +1,153 @@
-"""The step of a small game as a stored affine map, so that repeating it costs one product."""
+"""A step as a stored affine map, so that repeating it costs one product. Its error bound is worked out once."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, norm, row_norms
-from refimpl.games.operator import Operator
+from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, norm, peak, row_norms
+from refimpl._core.scaling import SAFE_NORM
+from refimpl.backend import Backend
+from refimpl.games.matrix import BOUND_MARGIN, product_rounding
+from refimpl.linear.result import Step
+from refimpl.solvers.accurate import exact_bits, split_product, two_sum
 from refimpl.solvers.closed_form import ClosedFormSteps
 from refimpl.solvers.equation import Task
 from refimpl.solvers.planes import Planes
 
-LARGEST_STORED_GAME = 32
-"""The most unknowns for which the default step is stored. Up to here, a whole inverse costs less than a plan."""
+STORED_FOR_ONE_STEP = 32
+"""The most unknowns for which a single call stores its step. Up to here, a whole inverse costs less than a plan."""
+
+STORED_FOR_MANY_STEPS = 512
+"""The same for a ``Stepper``. Storing then takes 2 MB, and has paid for itself after some hundred steps."""
 
 _MILD_STIFFNESS = 100
 """A stored map must keep the norm of every state, which LU does only up to about this h‖G‖."""
 
-_SAFE_NORM: dict[np.dtype, float] = {FLOAT64: 1e140, FLOAT32: 1e25}
-"""Between this ‖x‖ and its reciprocal, a product with the stored map stays among the normal floats."""
+_TRIVIAL_ERROR = 1.001
+"""In a skew game, the exact K and the stored one both lie within 1/2 of I/2. So they are at most about 1 apart."""
 
-_TRIVIAL_DEFECT = 1.001
-"""The exact K and the computed one both lie within 1/2 of I/2, so their distance is at most about 1."""
-
-Fields = tuple[Array, Array, Any, int, str]
-"""The fields of a ``Step``."""
+_OUTER_ROUNDINGS = 5
+"""Adding b, forming m + (m − x) and rounding to the result's precision change x⁺ by this many eps of ‖x‖ + ‖b‖."""
 
 
-def can_store(operator: Operator) -> bool:
-    is_small = operator.n <= LARGEST_STORED_GAME
-    return is_small and operator.is_skew and operator.xp is np and operator.storage != "matrix_free"
+def can_store(task: Task, most_unknowns: int) -> bool:
+    operator = task.operator
+    if operator.n > most_unknowns or operator.xp is not np or operator.storage == "matrix_free":
+        return False
+    return operator.is_skew or task.stiffness <= _MILD_STIFFNESS  # Only a skew game has planes.
 
 
 class StoredStep:
-    """[x⁺, m] = xW + b for a row x, with the error bound slope·‖x‖ + intercept.
+    """The midpoint m = xK + b of a row x, and x⁺ = 2m − x with the error bound slope·‖x‖ + intercept.
 
-    W holds R = 2K − I and K = (I + hG)⁻¹ side by side. States are rows, so every matrix here is transposed.
+    K is (I + hG)⁻¹ in float64. States are rows, so every matrix here is transposed.
     """
 
     def __init__(self, task: Task) -> None:
         operator = task.operator
         n = operator.n
-        self.n = n
         self.shape = (n,)
         self.dtype = task.dtype
         self.solver = "direct" if task.stiffness <= _MILD_STIFFNESS else "schur"
-        self.largest_norm = _SAFE_NORM[task.dtype]
+        self.largest_norm = SAFE_NORM[task.dtype]
         self.smallest_norm = 1 / self.largest_norm
-        identity = np.eye(n)
         with np.errstate(all="ignore"):
-            hG = operator.apply(identity, task.h)
-            if self.solver == "direct":
-                K, m = _by_elimination(task, hG)
-            else:
-                K, m = _by_planes(task)
+            hG = np.multiply(operator.whole_dense().T, task.h, dtype=FLOAT64, order="C")
+            K, self.b = _by_elimination(task, hG) if self.solver == "direct" else _by_planes(task)
+            self.K = np.ascontiguousarray(_keeping_norms(K, operator.backend) if operator.is_skew else K)
 
-            # Rounding in a residual, and in the product with W: an eps for each term, and a few for the sums.
-            noise = (n + 4) * EPS[FLOAT64] * (1 + task.stiffness)
-            rounding = (n + 3) * EPS[task.dtype]
-            defect = norm(identity - K - K @ hG) + noise * math.sqrt(n)
-            # R has twice the error of K, and making it orthogonal moves it by at most as much again.
-            self.slope = 4 * min(_TRIVIAL_DEFECT, defect) + rounding * math.sqrt(n)
-            self.W = np.concatenate([_nearest_orthogonal(2 * K - identity, identity), K], axis=1, dtype=task.dtype)
+            # As in any step, the error is at most the residual times ‖(I + hG)⁻¹‖.
+            inverse_norm = 1 / (1 - task.h * operator.deficit)
+            outer_rounding = _OUTER_ROUNDINGS * EPS[task.dtype] * inverse_norm
+            K_norm = _absolute_norm(self.K)
+            K_error = inverse_norm * _residual_norm(self.K, hG, K_norm * task.stiffness, operator.backend)
+            if operator.is_skew:
+                K_error = min(_TRIVIAL_ERROR, K_error)
+            self.slope = (2 * K_error + 2 * product_rounding(n, K_norm) + outer_rounding) * BOUND_MARGIN
 
-            self.b: Array | None = None
             self.intercept = 0.0
-            if task.c is not None:
+            if task.c is not None and self.b is not None:
                 hc = task.eta / 2 * task.c
-                self.b = np.concatenate([2 * m, m]).astype(task.dtype)
-                residual = norm(hc + m + m @ hG) + 2 * EPS[FLOAT64] * norm(hc)
-                self.intercept = 2 * (residual + (noise + rounding) * norm(m))
-                if not self.intercept + norm(m) < self.largest_norm:
+                b_norm = norm(self.b)
+                noise = product_rounding(n, task.stiffness * b_norm) + 2 * EPS[FLOAT64] * (norm(hc) + b_norm)
+                b_error = inverse_norm * (norm(hc + self.b + self.b @ hG) + noise)
+                self.intercept = (2 * b_error + outer_rounding * b_norm) * BOUND_MARGIN
+                if not self.intercept + b_norm < self.largest_norm:
                     self.largest_norm = 0.0  # No state is safe.
 
-    def single(self, x: Any) -> Fields | None:
-        """The step from one unchecked state, or None if that needs the general path."""
-        if type(x) is not np.ndarray or x.dtype != self.dtype or x.shape != self.shape:
+    def __call__(self, x: Any) -> Step | None:
+        """The step from an unchecked state or stack, or None if that needs the general path."""
+        if type(x) is not np.ndarray or x.dtype != self.dtype:
             return None
-        x_norm = math.hypot(*x.tolist())
-        if not self.smallest_norm < x_norm < self.largest_norm:  # NaN and inf end here too.
+        if x.shape == self.shape:
+            x_norm = norm(x)
+            if not self.smallest_norm < x_norm < self.largest_norm:  # NaN and inf end here too.
+                return None
+            x_next, m = self._applied(x)
+            return Step(x_next, m, self.slope * x_norm + self.intercept, 0, self.solver)
+
+        if x.shape[-1:] != self.shape or not x.size:
             return None
-        both = x.dot(self.W)
+        rows = x.reshape(-1, len(self.K))
+        norms = row_norms(rows).reshape(x.shape[:-1])
+        if not (self.smallest_norm < norms.min() and norms.max() < self.largest_norm):
+            return None
+        x_next, m = self._applied(rows)
+        return Step(x_next.reshape(x.shape), m.reshape(x.shape), self.slope * norms + self.intercept, 0, self.solver)
+
+    def _applied(self, x: Array) -> tuple[Array, Array]:
+        m = x.dot(self.K)
         if self.b is not None:
-            both += self.b
-        return both[: self.n], both[self.n :], self.slope * x_norm + self.intercept, 0, self.solver
-
-    def stack(self, x: Array) -> Fields | None:
-        """The same for a checked stack of states."""
-        if x.ndim == 1:
-            return None
-        n = self.n
-        rows = x.reshape(-1, n).astype(self.dtype, copy=False)
-        x_norm = row_norms(rows)
-        if not (self.smallest_norm < x_norm.min() and x_norm.max() < self.largest_norm):
-            return None
-        x_next = rows @ self.W[:, :n]
-        m = rows @ self.W[:, n:]
-        if self.b is not None:
-            x_next += self.b[:n]
-            m += self.b[n:]
-        bounds = (self.slope * x_norm + self.intercept).reshape(x.shape[:-1])
-        return x_next.reshape(x.shape), m.reshape(x.shape), bounds, 0, self.solver
+            m += self.b
+        x_next = m - x
+        x_next += m
+        if self.dtype is FLOAT32:
+            return x_next.astype(FLOAT32), m.astype(FLOAT32)
+        return x_next, m
 
 
-def _by_elimination(task: Task, hG: Array) -> tuple[Array, Array]:
-    """K, and the midpoint of a step from zero."""
+def _by_elimination(task: Task, hG: Array) -> tuple[Array, Array | None]:
+    """K, and b, which is the midpoint of a step from zero."""
     identity = np.eye(len(hG))
-    K = task.operator.backend.lu(identity - hG)(identity)
-    if task.c is None:
-        return K, np.zeros(len(K))
-    return K, (-task.eta / 2 * task.c) @ K
+    K = task.operator.backend.lu(identity + hG.T)(identity)
+    return K, None if task.c is None else (-task.eta / 2 * task.c) @ K
 
 
-def _by_planes(task: Task) -> tuple[Array, Array]:
+def _by_planes(task: Task) -> tuple[Array, Array | None]:
     planes = Planes(task.operator)
-    zero = np.zeros((1, planes.n))
     _, K = ClosedFormSteps(planes, task.eta, 1, None)(np.eye(planes.n))
     if task.c is None:
-        return K, zero[0]
-    _, m = ClosedFormSteps(planes, task.eta, 1, task.c)(zero)
-    return K, m[0]
+        return K, None
+    _, b = ClosedFormSteps(planes, task.eta, 1, task.c)(np.zeros((1, planes.n)))
+    return K, b[0]
 
 
-def _nearest_orthogonal(R: Array, identity: Array) -> Array:
-    """A Newton-Schulz step in extended precision. The same rounding of R recurs in every step, and would add up."""
-    R = R.astype(np.longdouble)
-    return R - R @ (R.T @ R - identity) / 2
+def _keeping_norms(K: Array, backend: Backend) -> Array:
+    """K after a Newton-Schulz step on R = 2K − I, which leaves RᵀR − I at the rounding of K's own entries.
+
+    The same defect of R recurs in every step, and would add up. A quarter of it is KᵀK − (K + Kᵀ)/2.
+    """
+    exact, rest = split_product(K.T, K, backend)
+    # Subtracted in this order, the large terms cancel before anything is rounded.
+    total, error = two_sum(K, K.T)
+    defect = (exact - total / 2) + (rest - error / 2)
+    return K - (2 * backend.matmul(K, defect) - defect)
+
+
+def _absolute_norm(M: Array) -> float:
+    """At least ‖|M|‖₂, which is at most the Frobenius norm, and at most √(‖M‖₁‖M‖∞)."""
+    magnitudes = abs(M)
+    return min(norm(M), math.sqrt(magnitudes.sum(axis=0).max() * magnitudes.sum(axis=1).max()))
+
+
+def _residual_norm(K: Array, hG: Array, product_norm: float, backend: Backend) -> float:
+    """At least ‖I − K(I + hG)‖₂ for the exact hG, given a bound on ‖|K|·|hG|‖₂."""
+    n = len(K)
+    exact, rest = split_product(K, hG, backend)
+    computed = norm(np.eye(n) - K - exact - rest)
+    # Each entry of the rest is a sum of 2n products, in each of which one factor has lost its leading bits.
+    rest_norm = math.ldexp(2 * n * n * peak(K) * peak(hG), 1 - exact_bits(n))
+    # Forming hG and the three differences rounds by less than an eps of these.
+    terms = product_norm + 2 * math.sqrt(n) + computed + rest_norm
+    return computed + product_rounding(n, rest_norm) + EPS[FLOAT64] * terms

@@ -7,7 +7,7 @@ Let S = blockdiag(S_u, S_v), with S_u(I + hP)S_uᵀ = I and S_v(I + hQ)S_vᵀ = 
 So m = Sᵀm̃, where m̃ is the midpoint of the two-player game of B from Sr.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -86,7 +86,7 @@ class ScaledCoupling(TwoPlayerOperator):
         self._S_v = _Root(game.Q, h, game.backend).S
         self.scales = game.xp.concatenate([self._S_u, self._S_v])
         self.least_scale = float(self.scales.min())
-        bounds = replace(game.bounds, norm=game.bounds.norm * float(self._S_u.max() * self._S_v.max()))
+        bounds = game.bounds._replace(norm=game.bounds.norm * float(self._S_u.max() * self._S_v.max()))
         super().__init__(Structure(TwoPlayerOperator, (game.matrix,), 1.0, bounds), game.backend)
 
     def multiplier(self, dtype: np.dtype, transposed: bool = False, part: int = 0) -> Multiplier:

@@ -7,7 +7,7 @@ no more than its residual.
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT64, Array, on_device, row_dots
+from refimpl._core.arrays import EPS, FLOAT64, Array, Lengths, on_device, row_dots
 from refimpl.solvers.equation import Equation
 
 _NORM_ROUNDINGS = 8
@@ -60,6 +60,11 @@ def _ratio(numerator: Array, denominator: Array) -> Array:
     return np.where(denominator > 0, numerator / denominator, 0.0)
 
 
+def allowed_defect(scale: Lengths, m_norm: Lengths, r_norm: Lengths, eps: float) -> Lengths:
+    """How far rounding can take m·(m − r) from zero, for a state of the length ``scale``."""
+    return _NORM_ROUNDINGS * eps * (scale * scale + m_norm * r_norm)
+
+
 def keeps_norm(equation: Equation, m: Array, m_norm: Array, residual_norm: Array, eps: float) -> Array:
     """For each row, whether m·(m − r) = 0 to rounding.
 
@@ -71,7 +76,7 @@ def keeps_norm(equation: Equation, m: Array, m_norm: Array, residual_norm: Array
     if small_residual.all():
         return small_residual  # m·(m − r) = −m·ρ, so there is no need to look.
     operator = equation.operator
-    allowed = _NORM_ROUNDINGS * eps * (scale**2 + m_norm * equation.r_norm)
+    allowed = allowed_defect(scale, m_norm, equation.r_norm, eps)
     defect = row_dots(m, m - equation.r)
     if operator.is_skew:
         return abs(defect) <= allowed

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT64, Array, power_of_two, row_norms
+from refimpl._core.arrays import EPS, FLOAT64, Array, Lengths, power_of_two, row_norms
 from refimpl._core.scaling import LARGEST_FLOAT
 from refimpl.games.matrix import BOUND_MARGIN
 from refimpl.games.operator import Operator
@@ -13,6 +13,25 @@ from refimpl.solvers.arnoldi import DEFAULT_RESTART
 
 _TYPICAL_ROUNDINGS = 4
 """The computed residual of the best answer that floats can hold is within this many eps of its terms."""
+
+_EPS = EPS[FLOAT64]
+
+
+def residual_noise(r_norm: Lengths, product_noise: Lengths) -> Lengths:
+    """The norm of a residual that is rounding alone, where ``product_noise`` is eps·h‖G‖·‖m‖."""
+    return _TYPICAL_ROUNDINGS * (_EPS * r_norm + product_noise)
+
+
+def midpoint_error(
+    residual_norm: Lengths, r_norm: Lengths, m_norm: Lengths, in_product: Lengths, growth: float
+) -> Lengths:
+    """A bound on the error of m. Since ‖(I + hG)⁻¹‖ ≤ 1, it is the residual plus the worst rounding of that.
+
+    ``in_product`` bounds the rounding of hGm. ``growth`` is h times a negative eigenvalue that rounding has left in
+    the symmetric part of G, and makes that 1 a little more.
+    """
+    in_sums = 2 * _EPS * (r_norm + m_norm)
+    return (residual_norm + in_product + in_sums) / (1 - growth) * BOUND_MARGIN
 
 
 @dataclass(frozen=True)
@@ -63,16 +82,12 @@ class Equation:
     def noise(self, m_norm: Array) -> Array:
         """The norm of a residual that is rounding alone. No solver can be asked for less."""
         operator = self.operator
-        product = operator.product_eps * self.h * operator.bounds.norm * m_norm
-        return _TYPICAL_ROUNDINGS * (EPS[FLOAT64] * self.r_norm + product)
+        return residual_noise(self.r_norm, operator.product_eps * self.h * operator.bounds.norm * m_norm)
 
     def error(self, m_norm: Array, residual_norm: Array) -> Array:
-        """A bound on the error of m. Since ‖(I + hG)⁻¹‖ ≤ 1, it is the residual plus the worst rounding of that."""
+        """A bound on the error of m."""
         in_product = self.h * self.operator.bounds.rounding * m_norm
-        in_sums = 2 * EPS[FLOAT64] * (self.r_norm + m_norm)
-        # That 1 is a little more if rounding has left the symmetric part of G a negative eigenvalue.
-        inverse_norm = 1 / (1 - self.h * self.operator.deficit)
-        return (residual_norm + in_product + in_sums) * inverse_norm * BOUND_MARGIN
+        return midpoint_error(residual_norm, self.r_norm, m_norm, in_product, self.h * self.operator.deficit)
 
 
 class StepEquation(Equation):

@@ -3,8 +3,9 @@
 import math
 from functools import cached_property
 
-from refimpl._core.arrays import EPS, FLOAT64, Array, peak, row_norms
+from refimpl._core.arrays import EPS, FLOAT64, Array, row_norms
 from refimpl.games.operator import Operator, TwoPlayerOperator
+from refimpl.solvers.accurate import exact_bits, split_product
 
 _DECOMPOSITION_ROUNDINGS = 16
 """The computed planes are taken to be exact for a matrix within this many times n·eps·‖G‖ of G."""
@@ -66,11 +67,12 @@ class Planes:
         Rounding tilts a slow plane towards the ``large`` ones, and that part of Gv is taken out.
         """
         matmul = self.backend.matmul
-        images = _accurate_product(self._matrix, self.V[:, chosen])
+        exact, rest = split_product(self._matrix, self.V[:, chosen], self.backend)
+        images = exact + rest
         # For a game given by G, both bases lie in the same space.
         for basis in (self.U, self.V) if self.operator.stores_G else (self.U,):
             images -= matmul(basis[:, large], matmul(basis[:, large].T, images))
-        return row_norms(images.T) + math.ldexp(self.operator.bounds.rounding, 2 - _exact_bits(self._matrix))
+        return row_norms(images.T) + math.ldexp(self.operator.bounds.rounding, 2 - exact_bits(len(self.V)))
 
     def coordinates(self, rows: Array) -> Array:
         """z for each row and plane."""
@@ -93,25 +95,3 @@ class Planes:
             spare = self._u_part if len(self.U) >= len(self.V) else self._v_part
             part[:, spare] = (rows - self.states(z))[:, spare]
         return part
-
-
-def _accurate_product(M: Array, V: Array) -> Array:
-    """MV, with about six more digits than a plain product where the terms cancel.
-
-    The leading bits of both factors are so few that their product is exact. What is left is small, and so is
-    its rounding.
-    """
-    bits = _exact_bits(M)
-    M_high = _leading(M, bits)
-    V_high = _leading(V, bits)
-    return M_high @ V_high + (M_high @ (V - V_high) + (M - M_high) @ V)
-
-
-def _exact_bits(M: Array) -> int:
-    """With so many bits in each factor, every partial sum of a product with M fits the 53 of a float64."""
-    return (53 - math.ceil(math.log2(M.shape[1]))) // 2
-
-
-def _leading(values: Array, bits: int) -> Array:
-    grid = math.ldexp(1.0, math.frexp(peak(values))[1] - bits)
-    return (values / grid).round() * grid

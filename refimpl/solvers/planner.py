@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from refimpl._core.arrays import FLOAT32, FLOAT64
+from refimpl.games.small import SMALL_GAME
 from refimpl.solvers import recurrence
 from refimpl.solvers.costs import Cheapest, SparseCosts
 from refimpl.solvers.direct import Direct
@@ -23,9 +24,6 @@ from refimpl.solvers.plan import Attempt, Plan, Skipped
 from refimpl.solvers.projection import Projection
 from refimpl.solvers.protocol import Method
 from refimpl.solvers.refined import FLOAT32_STIFFNESS
-
-SMALL_GAME = 200
-"""Up to this many unknowns, any dense method takes about a millisecond, and choosing would take longer."""
 
 _THIN_GAME = 32
 """If one player has at most so many unknowns, the planes cost less than the products of restarts."""

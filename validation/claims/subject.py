@@ -11,7 +11,7 @@ import refimpl
 from refimpl import Game
 from refimpl._core.arrays import Array, to_host
 from refimpl.baselines import DescentAscent
-from refimpl.linear.step import Step
+from refimpl.linear.result import Step
 
 J = np.array([[0.0, 1], [-1, 0]])
 """The simplest game, min over u and max over v of uv. The game ωJ has the frequency ω."""

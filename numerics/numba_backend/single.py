@@ -1,0 +1,153 @@
+"""One small matrix at a time, with its rows in SIMD vectors: the inverse, the Cayley transform and the step.
+
+A call on one game spends less time on arithmetic than Python spends on a few NumPy calls. So each kernel here does
+its whole job, checks included. Their *work space* holds I + hG in the top left of a larger identity matrix, whose
+rows fill whole vectors.
+"""
+
+import math
+
+import numpy as np
+
+from numerics.numba_backend.batched import aligned_vectors
+from numerics.numba_backend.lanes import BYTES, load, splat, store
+from numerics.numba_backend.runtime import kernel
+from refimpl._core.arrays import Array
+from refimpl.backend.dense import Measures
+
+LARGEST_SINGLE_GAME = 128
+"""At this size the work space takes 136 KiB. For larger ones, BLAS makes better use of the cache."""
+
+PIVOTS = 4
+"""Rows that are eliminated together. A vector of each fills half of AVX2's registers."""
+
+ROUNDS = 2
+"""A step solves once and refines once. The inverse has the same error in every step, which would add up."""
+
+
+@kernel()
+def _work_space(n: int, like: Array) -> Array:
+    """Room for an n × n matrix of this array's precision, with the identity around it."""
+    lanes = BYTES // like.itemsize
+    rows = -(-n // PIVOTS) * PIVOTS
+    # With an odd number of vectors in a row, a column is spread evenly over the sets of the cache.
+    vectors = -(-rows // lanes) | 1
+    M = aligned_vectors(rows * vectors, like)[: rows * vectors * lanes].reshape(rows, vectors * lanes)
+    for i in range(n, rows):
+        M[i, i] = 1
+    return M
+
+
+@kernel()
+def _invert(M: Array) -> None:
+    """Gauss-Jordan inversion of a work space in place, without pivoting, by ``PIVOTS`` rows at a time.
+
+    Each step clears its columns, which are then free to hold those of the identity, on their way to the inverse.
+    """
+    rows = len(M)
+    factors = np.empty((rows, PIVOTS), M.dtype)
+    for k in range(0, rows, PIVOTS):
+        _eliminate_among_pivot_rows(M, k)
+        for i in range(rows):
+            for j in range(PIVOTS):
+                if k <= i < k + PIVOTS:
+                    factors[i, j] = 0
+                else:
+                    factors[i, j] = M[np.uintp(i), np.uintp(k + j)]
+                    M[np.uintp(i), np.uintp(k + j)] = 0
+        _subtract_pivot_rows(M, k, factors)
+
+
+@kernel()
+def _vectors_in_use(M: Array) -> int:
+    """How many vectors of a row hold entries of the matrix."""
+    return -(-len(M) * M.itemsize // BYTES)
+
+
+@kernel()
+def _eliminate_among_pivot_rows(M: Array, k: int) -> None:
+    stride = M.shape[1] * M.itemsize // BYTES
+    for pivot in range(k, k + PIVOTS):
+        inverse_pivot = splat(M, 1 / M[pivot, pivot])
+        M[pivot, pivot] = 1
+        for v in range(_vectors_in_use(M)):
+            store(M, pivot * stride + v, load(M, pivot * stride + v) * inverse_pivot)
+        for i in range(k, k + PIVOTS):
+            if i != pivot:
+                factor = splat(M, M[i, pivot])
+                M[i, pivot] = 0
+                for v in range(_vectors_in_use(M)):
+                    store(M, i * stride + v, load(M, i * stride + v) - factor * load(M, pivot * stride + v))
+
+
+@kernel()
+def _subtract_pivot_rows(M: Array, k: int, factors: Array) -> None:
+    """M −= factors·M[k : k + 4]. A strip of the pivot rows stays in registers while the other rows pass by."""
+    stride = M.shape[1] * M.itemsize // BYTES
+    for v in range(_vectors_in_use(M)):
+        first = load(M, k * stride + v)
+        second = load(M, (k + 1) * stride + v)
+        third = load(M, (k + 2) * stride + v)
+        fourth = load(M, (k + 3) * stride + v)
+        for i in range(len(M)):
+            entries = load(M, i * stride + v)
+            entries = entries - splat(M, factors[i, 0]) * first
+            entries = entries - splat(M, factors[i, 1]) * second
+            entries = entries - splat(M, factors[i, 2]) * third
+            entries = entries - splat(M, factors[i, 3]) * fourth
+            store(M, i * stride + v, entries)
+
+
+@kernel()
+def invert(stack: Array) -> None:
+    """Overwrite each matrix of a stack, which may be any view, with its inverse."""
+    n = stack.shape[1]
+    M = _work_space(n, stack)
+    for matrix in stack:
+        for i in range(n):
+            for j in range(n):
+                M[i, j] = matrix[i, j]
+        _invert(M)
+        for i in range(n):
+            for j in range(n):
+                matrix[i, j] = M[i, j]
+
+
+@kernel("contract", "reassoc")
+def _dot(first: Array, second: Array, n: int) -> float:
+    total = 0.0
+    for j in range(n):
+        total += first[j] * second[j]
+    return total
+
+
+@kernel()
+def step(G: Array, c: Array | None, x: Array, h: float, x_next: Array, m: Array) -> Measures:
+    """Fill ``x_next`` and ``m``, as :meth:`refimpl.backend.Backend.small_step` describes them."""
+    n = len(x)
+    # Products are with hG, since one with G alone could underflow.
+    hG = np.empty((n, n))
+    K = _work_space(n, m)
+    for i in range(n):
+        for j in range(n):
+            hG[i, j] = K[i, j] = h * G[i, j]
+        K[i, i] += 1
+    _invert(K)
+
+    r = np.empty(n)
+    residual = np.empty(n)
+    for i in range(n):
+        r[i] = x[i] if c is None else x[i] - h * c[i]
+        residual[i] = r[i]
+        m[i] = 0
+    for _ in range(ROUNDS):
+        for i in range(n):
+            m[i] += _dot(K[i], residual, n)
+        for i in range(n):
+            residual[i] = (r[i] - m[i]) - _dot(hG[i], m, n)
+
+    defect = 0.0
+    for i in range(n):
+        x_next[i] = m[i] + (m[i] - x[i])
+        defect += m[i] * (m[i] - r[i])
+    return math.sqrt(_dot(x, x, n)), math.sqrt(_dot(m, m, n)), math.sqrt(_dot(residual, residual, n)), defect
