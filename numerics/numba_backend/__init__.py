@@ -22,6 +22,7 @@ from numerics.numba_backend.sparse import sparse_multiplier
 from refimpl._core.arrays import Array, is_sparse
 from refimpl.backend import Backend, Multiplier, Scalar
 from refimpl.backend.dense import Measures
+from refimpl.backend.elimination import invert_by_halves
 
 
 class NumbaBackend(Backend):
@@ -33,8 +34,14 @@ class NumbaBackend(Backend):
     """The most that a batch of small games may use."""
 
     def small_cayley(self, G: Array, h: Array) -> tuple[Array, Array] | None:
-        if G.shape[1] > batched.LARGEST_SMALL_GAME:
+        count, n, _ = G.shape
+        if n > single.LARGEST_SINGLE_GAME:
             return None
+        fits_a_tile = n <= batched.LARGEST_SMALL_GAME
+        if count <= single.FEW or not fits_a_tile:
+            R, undone = single.small_cayley(G, h, self.threads)
+            if not (len(undone) and fits_a_tile):  # A tile can also pivot.
+                return R, undone
         return batched.small_cayley(G, h, self.threads)
 
     def small_cayley_vjp(self, R: Array, h: Array, cotangent: Array) -> Array | None:
@@ -57,6 +64,12 @@ class NumbaBackend(Backend):
 
     def skew_outer_products(self, left: Array, right: Array) -> Array | None:
         return solves.skew_outer_products(left, right, self.threads)
+
+    def unpivoted_inverse(self, stack: Array) -> Array:
+        if self.has_own_inverse:
+            return self.inverse(stack)
+        invert_by_halves(stack, single.invert, single.LARGEST_SINGLE_GAME)
+        return stack
 
     def multiplier(self, matrix: Any) -> Multiplier:
         if is_sparse(matrix):

@@ -11,18 +11,87 @@ import numpy as np
 
 from numerics.numba_backend.batched import aligned_vectors
 from numerics.numba_backend.lanes import BYTES, load, splat, store
-from numerics.numba_backend.runtime import kernel
-from refimpl._core.arrays import Array
+from numerics.numba_backend.runtime import in_parallel, kernel, split
+from refimpl._core.arrays import EPS, Array
+from refimpl._core.inputs import SKEW_TOLERANCE
+from refimpl.backend import limits
 from refimpl.backend.dense import Measures
 
 LARGEST_SINGLE_GAME = 128
 """At this size the work space takes 136 KiB. For larger ones, BLAS makes better use of the cache."""
+
+FEW = 4
+"""So many matrices are done sooner one by one than in a tile of ``batched.py``, most of whose lanes would idle."""
 
 PIVOTS = 4
 """Rows that are eliminated together. A vector of each fills half of AVX2's registers."""
 
 ROUNDS = 2
 """A step solves once and refines once. The inverse has the same error in every step, which would add up."""
+
+_NONE_UNDONE = np.empty(0, np.intp)
+
+
+def small_cayley(G: Array, h: Array, threads: int) -> tuple[Array, Array]:
+    """The transforms of a stack (k, n, n), and the indices of the matrices that were left undone."""
+    count, n, _ = G.shape
+    R = np.empty(G.shape, G.dtype)
+    done = np.empty(count, np.bool_)
+    arguments = (np.ascontiguousarray(G), h.copy(), SKEW_TOLERANCE * EPS[G.dtype], limits.UNPIVOTED[G.dtype], R, done)
+    if count == 1:
+        failures = _transform(*arguments, 0, 1)
+    else:
+        # In about nanoseconds: each entry is copied in and out, and then updated n times.
+        shares = split(count, work=G.size * (64 + n) // 48, most=threads)
+        failures = sum(in_parallel(_transform, [(*arguments, *share) for share in shares]))
+    return R, (~done).nonzero()[0] if failures else _NONE_UNDONE
+
+
+@kernel()
+def _transform(
+    G: Array, h: Array, skew_tolerance: float, unpivoted: float, R: Array, done: Array, start: int, end: int
+) -> int:
+    """Matrices ``start`` to ``end`` of R. It counts those that are not ``done``: not skew, or too stiff."""
+    n = G.shape[1]
+    M = _work_space(n, R)
+    largest_squared_row = unpivoted * min(1, limits.UNPIVOTED_SIZE / n)
+    failures = 0
+    for k in range(start, end):
+        is_skew = _form_system(G[k], R.dtype.type(h[k if len(h) > 1 else 0]), skew_tolerance, M)
+        done[k] = is_skew
+        for i in range(n):
+            # Leave out the 1 on the diagonal. NaN fails too.
+            done[k] &= _dot(M[i], M[i], n) - 1 <= largest_squared_row
+        if not done[k]:
+            failures += 1
+            continue
+        _invert(M)
+        for i in range(n):
+            for j in range(n):
+                R[k, i, j] = M[i, j] + M[i, j]
+            R[k, i, i] -= 1
+    return failures
+
+
+@kernel()
+def _form_system(G: Array, h: float, skew_tolerance: float, M: Array) -> bool:
+    """Put I + h(G − Gᵀ)/2 into a work space, and say whether G was skew up to rounding."""
+    n = len(G)
+    half = M.dtype.type(0.5)
+    mismatches = 0
+    for i in range(n):
+        for j in range(n):
+            M[i, j] = (G[i, j] - G[j, i]) * half * h
+            mismatches += G[i, j] != -G[j, i]
+        M[i, i] += 1
+    if not mismatches:
+        return True
+    asymmetry = peak = 0.0
+    for i in range(n):
+        for j in range(n):
+            asymmetry = max(asymmetry, abs(G[i, j] + G[j, i]))
+            peak = max(peak, abs(G[i, j]))
+    return asymmetry <= skew_tolerance * peak
 
 
 @kernel()

@@ -121,8 +121,8 @@ def step_sizes(eta: Any) -> Array:
 
 def step_size(eta: Any) -> float:
     """One step size."""
-    if type(eta) is float and 0 < eta < math.inf:
-        return eta  # The usual case, without the cost of an array.
+    if isinstance(eta, (float, int)) and 0 < eta <= sys.float_info.max:
+        return float(eta)  # The usual case, without the cost of an array.
     values = step_sizes(eta)
     if values.ndim:
         raise ValueError(f"eta must be a scalar, but has shape {values.shape}.")

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from refimpl._core.arrays import FLOAT32, FLOAT64, Array
-from refimpl.backend import decompositions
+from refimpl.backend import decompositions, elimination
 from refimpl.backend.arrays import BLAS, ArrayKernels, lower_gram
 
 Solve: TypeAlias = Callable[[Array], Array]
@@ -100,6 +100,19 @@ class DenseKernels(ArrayKernels):
                 solve = self.lu(M)
                 inverses[index] = solve(self.xp.eye(n, dtype=M.dtype)).T
         return inverses
+
+    @property
+    def has_own_inverse(self) -> bool:
+        """Whether a subclass replaces ``inverse`` or ``lu``, which must then not be passed over."""
+        kind = type(self)
+        return kind.inverse is not DenseKernels.inverse or kind.lu is not DenseKernels.lu
+
+    def unpivoted_inverse(self, stack: Array) -> Array:
+        """The inverses of a stack on the host, whose symmetric parts are positive definite. It may skip pivoting."""
+        if self.has_own_inverse:
+            return self.inverse(stack)
+        elimination.invert(stack)
+        return stack
 
     def lu(self, M: Array) -> TwoWaySolve:
         """Factor M by LU with partial pivoting."""

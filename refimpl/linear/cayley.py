@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from refimpl._core import inputs
-from refimpl._core.arrays import FLOAT64, Array, namespace, on_device
+from refimpl._core.arrays import FLOAT64, Array, namespace, on_device, to_host
 from refimpl.backend import Backend, resolve
 from refimpl.linear.cayley_methods import transform
 
-HOST_BLOCK = 1 << 16
+HOST_BLOCK = 1 << 17
 """The most entries handled at once on the host, which keeps temporary arrays small beside the result."""
 
 DEVICE_BLOCKS = 16
@@ -87,33 +87,39 @@ def cayley(G: ArrayLike, eta: ArrayLike, *, backend: str | Backend | None = None
     """
     given = inputs.real_array(G, "G")
     inputs.require_square(given.shape)
-    h = inputs.step_sizes(eta) / 2
     backend = resolve(backend, given, eta)
-    xp = backend.xp
     n = given.shape[-1]
 
     # Flatten the batch to one stack, with one half step for each matrix or one for all.
     stack = backend.asarray(given)
-    if h.ndim:
-        batch = inputs.batch_shape(given.shape, h.shape)
-        stack = xp.broadcast_to(stack, (*batch, n, n))
-        h = np.broadcast_to(h, batch)
+    if isinstance(eta, (float, int)):
+        h = np.array([inputs.step_size(eta) / 2])
+    else:
+        h = inputs.step_sizes(eta) / 2
+        if h.ndim:
+            batch = inputs.batch_shape(given.shape, h.shape)
+            stack = backend.xp.broadcast_to(stack, (*batch, n, n))
+            h = np.broadcast_to(h, batch)
+        h = h.reshape(-1)
     result_shape = stack.shape
     stack = stack.reshape(-1, n, n)
-    h = h.reshape(-1)
 
     fused_result = backend.small_cayley(stack, h)
-    if fused_result is None:
-        R = xp.empty(stack.shape, stack.dtype)
-        blocks: Iterator[slice | Array] = blocks_of(len(stack), stack)
-    else:
+    blocks: Iterator[slice | Array]
+    if fused_result is not None:
         R, undone = fused_result
+        if not len(undone):
+            return R.reshape(result_shape)
         blocks = (undone[part] for part in blocks_of(len(undone), stack))
+    elif len(stack) == 1:
+        return transform(_skew_part(stack, given), h, backend).astype(stack.dtype, copy=False).reshape(result_shape)
+    else:
+        R = backend.xp.empty(stack.shape, stack.dtype)
+        blocks = blocks_of(len(stack), stack)
 
     for block in blocks:
-        skew = _skew_part(stack[block], given)
-        half_steps = xp.asarray(h)[block] if len(h) > 1 else xp.full(len(skew), h[0])
-        R[block] = transform(skew, half_steps, backend)
+        half_steps = h[to_host(block)] if len(h) > 1 else h
+        R[block] = transform(_skew_part(stack[block], given), half_steps, backend)
     return R.reshape(result_shape)
 
 
@@ -131,6 +137,9 @@ def blocks_of(count: int, stack: Array) -> Iterator[slice]:
 def _skew_part(block: Array, given: Array) -> Array:
     """The checked skew part of a block. An error names the bad entry by its index in what the caller gave."""
     try:
+        if len(block) == 1 and inputs.is_own_mirror(block[0]):
+            inputs.finite_peak(block, "G")
+            return namespace(block).ascontiguousarray(block)
         return inputs.skew_part(block)
     except ValueError:
         inputs.skew_part(given)

@@ -4,16 +4,19 @@ An LU factorisation gives R with an error of about eps·h‖G‖. In an invarian
 is large there. In the kernel of G it changes lengths. So each matrix takes the cheapest way that keeps R orthogonal,
 by its *stiffness* h‖G‖:
 
-1. A mild one is inverted, and that is all.
+1. A mild one is inverted, and that is all. The mildest need no pivoting, which is faster still.
 2. A stiffer one is inverted and then polished towards the nearest orthogonal matrix.
 3. Where the inverse has no right digits left, R is built from the invariant planes, as a product of rotations.
 """
 
+from collections.abc import Callable
+from functools import lru_cache
+
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, power_of_two
-from refimpl.backend import NUMPY, Backend
-from refimpl.backend.limits import MOST_POLISHING_STEPS, UNPIVOTED
+from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, namespace, peak, power_of_two
+from refimpl.backend import Backend
+from refimpl.backend.limits import LARGEST_UNBLOCKED, MOST_POLISHING_STEPS, UNPIVOTED
 
 MILD = {FLOAT64: 64.0, FLOAT32: 16.0}
 """Up to this stiffness, the error of a pivoted LU in the same precision is too small to check for."""
@@ -27,50 +30,100 @@ POLISHABLE_STIFFNESS = 1e15
 POLISHED_DEFECT = 1e-8
 """About √eps: the step that measured such a defect has also squared it, down to rounding level."""
 
-LARGEST_TINY_MATRIX = 10
-FEWEST_TINY_MATRICES = 64
-"""From this many matrices up to that size, LAPACK's cost for each call outweighs n passes of NumPy over all."""
+SAFE_FOR_BLOCKS = 4.0
+"""Up to this stiffness, the h³‖G‖³ eps that inversion by blocks can lose is too small to check for."""
+
+PROBES = 8
+PROBED_DEFECT = 256
+"""Past it, (RᵀR − I)z must stay below this many eps for so many Gaussian vectors z. Random games reach about 70.
+
+The promise allows 840 eps in float32. An entry that large would pass all eight probes once in 100,000 times.
+"""
+
+_ORDINARY_HALF_STEP = 1e30
+"""A half step between this and its reciprocal is a normal float32."""
+
+_NONE = np.empty(0, np.intp)
 
 
 def transform(G: Array, h: Array, backend: Backend) -> Array:
-    """R for a stack G (k, n, n) of exactly skew matrices, with one float64 half step h for each."""
-    xp = backend.xp
+    """R for a C-ordered stack G (k, n, n) of exactly skew matrices, with a half step for each or one for all.
+
+    h is float64, on the host.
+    """
     # An overflow or a singular matrix shows as inf or NaN. Each comparison below counts those as failing.
     with np.errstate(all="ignore"):
-        hG = G * h[:, None, None]
-        # Singular values of a skew matrix come in pairs, so ‖hG‖_F/√2 bounds h‖G‖₂.
-        stiffness = xp.sqrt(xp.einsum("kij,kij->k", hG, hG) / 2)
-        stiffest = float(stiffness.max())
-        needs_pivoting = not stiffest * stiffest <= UNPIVOTED[G.dtype]
-        if stiffest <= MILD[G.dtype]:
-            return _by_inverse(hG.astype(G.dtype, copy=False), backend, needs_pivoting)
+        if backend.xp is not np or not _is_ordinary(h):
+            return _with_pivoting(G, h, backend)
+        hG = G * h.astype(G.dtype)[:, None, None]
+        squared_stiffness = peak(_squared_stiffness(hG))
+        # No row is longer than the stiffness, which is the quicker to find.
+        limit = UNPIVOTED[G.dtype]
+        too_stiff = _NONE if squared_stiffness <= limit else _exceeding(np.einsum("kij,kij->ki", hG, hG), limit)
+        if len(too_stiff) > len(G) / 2:
+            return _with_pivoting(G, h, backend)
 
-        # Otherwise the work is in float64. For a float32 result, that alone makes far stiffer matrices mild.
-        R = _by_inverse(hG, backend, needs_pivoting)
-        mild = stiffness <= MILD[FLOAT64] * EPS[G.dtype] / EPS[FLOAT64]
-        pending = xp.flatnonzero(~mild)
-        for _ in range(MOST_POLISHING_STEPS):
-            if not len(pending):
-                break
-            R[pending], defect = _polish(R[pending], backend)
-            polishable = (defect < POLISHABLE_DEFECT) & (stiffness[pending] < POLISHABLE_STIFFNESS)
-            for index in pending[~polishable].tolist():
-                R[index] = _by_planes(G[index].astype(FLOAT64), float(h[index]), backend)
-            pending = pending[polishable & (defect > POLISHED_DEFECT)]
+        R = _by_inverse(hG, backend.unpivoted_inverse)
+        if G.shape[-1] > LARGEST_UNBLOCKED and not squared_stiffness <= SAFE_FOR_BLOCKS**2:
+            Z = _probes(G.shape[-1], G.dtype)
+            defects = R.swapaxes(1, 2) @ (R @ Z) - Z
+            inaccurate = _exceeding(defects.reshape(len(G), -1), PROBED_DEFECT * EPS[G.dtype])
+            too_stiff = np.union1d(too_stiff, inaccurate) if len(too_stiff) else inaccurate
+        if len(too_stiff):
+            R[too_stiff] = _with_pivoting(G[too_stiff], h[too_stiff] if len(h) > 1 else h, backend)
+        return R
+
+
+def _squared_stiffness(hG: Array) -> Array:
+    """Singular values of a skew matrix come in pairs, so ‖hG‖_F/√2 bounds h‖G‖₂."""
+    return namespace(hG).einsum("kij,kij->k", hG, hG) / 2
+
+
+def _is_ordinary(h: Array) -> bool:
+    return h.item(h.argmin()) > 1 / _ORDINARY_HALF_STEP and h.item(h.argmax()) < _ORDINARY_HALF_STEP
+
+
+def _exceeding(rows: Array, limit: float) -> Array:
+    """The indices of the rows that have an entry larger than ``limit`` in size, or NaN."""
+    if peak(rows) <= limit:
+        return _NONE
+    entries = np.flatnonzero(~(abs(rows) <= limit))
+    return np.unique(entries // rows.shape[1])
+
+
+@lru_cache(maxsize=16)
+def _probes(n: int, dtype: np.dtype) -> Array:
+    return np.random.default_rng(0).standard_normal((n, PROBES)).astype(dtype)
+
+
+def _with_pivoting(G: Array, h: Array, backend: Backend) -> Array:
+    xp = backend.xp
+    h = xp.broadcast_to(xp.asarray(h), (len(G),))
+    hG = G * h[:, None, None]
+    stiffness = xp.sqrt(_squared_stiffness(hG))
+    if float(stiffness.max()) <= MILD[G.dtype]:
+        return _by_inverse(hG.astype(G.dtype, copy=False), backend.inverse)
+
+    # Otherwise the work is in float64. For a float32 result, that alone makes far stiffer matrices mild.
+    R = _by_inverse(hG, backend.inverse)
+    mild = stiffness <= MILD[FLOAT64] * EPS[G.dtype] / EPS[FLOAT64]
+    pending = xp.flatnonzero(~mild)
+    for _ in range(MOST_POLISHING_STEPS):
+        if not len(pending):
+            break
+        R[pending], defect = _polish(R[pending], backend)
+        polishable = (defect < POLISHABLE_DEFECT) & (stiffness[pending] < POLISHABLE_STIFFNESS)
+        for index in pending[~polishable].tolist():
+            R[index] = _by_planes(G[index].astype(FLOAT64), float(h[index]), backend)
+        pending = pending[polishable & (defect > POLISHED_DEFECT)]
     return R
 
 
-def _by_inverse(hG: Array, backend: Backend, needs_pivoting: bool) -> Array:
+def _by_inverse(hG: Array, inverse: Callable[[Array], Array]) -> Array:
     """2(I + hG)⁻¹ − I. The argument is overwritten."""
-    count, n, _ = hG.shape
     # The diagonal of a skew matrix is zero, so this adds the identity.
     _diagonals(hG)[:] = 1
-    many_and_tiny = n <= LARGEST_TINY_MATRIX and count >= FEWEST_TINY_MATRICES
-    # Any other backend, even a subclass of NumPy's, has the right to see its own ``inverse`` called.
-    if backend is NUMPY and many_and_tiny and not needs_pivoting:
-        R = _invert_without_pivoting(hG)
-    else:
-        R = backend.xp.ascontiguousarray(backend.inverse(hG))
+    R = namespace(hG).ascontiguousarray(inverse(hG))
     R *= 2
     _diagonals(R)[:] -= 1
     return R
@@ -80,20 +133,6 @@ def _diagonals(stack: Array) -> Array:
     """A writable view of the diagonals of a C-ordered stack."""
     n = stack.shape[-1]
     return stack.reshape(-1, n * n)[:, :: n + 1]
-
-
-def _invert_without_pivoting(stack: Array) -> Array:
-    """Gauss-Jordan inversion in place, with the batch as the innermost axis, so that NumPy's loops are long."""
-    M = stack.transpose(1, 2, 0).copy()
-    for k in range(len(M)):
-        # Step k clears column k, which is then free to hold column k of the identity, on its way to the inverse.
-        column = M[:, k].copy()
-        M[:, k] = 0
-        M[k, k] = 1
-        M[k] /= column[k]
-        column[k] = 0
-        M -= column[:, None] * M[k]
-    return M.transpose(2, 0, 1).copy()
 
 
 def _polish(R: Array, backend: Backend) -> tuple[Array, Array]:
