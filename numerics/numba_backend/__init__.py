@@ -79,11 +79,14 @@ class NumbaBackend(Backend):
     def squared_norm(self, values: Array) -> Scalar:
         return krylov.squared_norm(values.ravel())
 
+    def combine(self, y: Array, beta: float, x: Array, alpha: float) -> Scalar:
+        return krylov.combine(y.ravel(), float(beta), x.ravel(), float(alpha))
+
     def recur(
         self, m: Array, p: Array, older: Array, w: Array, alpha: Scalar, previous: Scalar, pp: Scalar
     ) -> tuple[Scalar, Scalar]:
         arguments = (m.ravel(), p.ravel(), older.ravel(), w.ravel(), alpha, 1 - previous)
-        shares = thread_count(work=p.size + w.size)
+        shares = thread_count(work=(p.size + w.size) // 4)  # In about nanoseconds.
         pp_next = sum(in_parallel(krylov.recur, [(*arguments, share, shares) for share in range(shares)]))
         return pp_next, pp_next + (1 - alpha) ** 2 * pp
 

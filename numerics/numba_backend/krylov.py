@@ -16,9 +16,20 @@ PIECE = 2048
 
 @kernel("contract")
 def gather(
-    starts: Array, indices: Array, data: Array, first: int, end: int, rows: Array, out: Array, scale: float
+    starts: Array,
+    indices: Array,
+    data: Array,
+    first: int,
+    end: int,
+    places: Array | None,
+    rows: Array,
+    out: Array,
+    scale: float,
 ) -> float:
-    """Entries ``first`` to ``end`` of y = scale·Mx, for a CSR matrix M. Returns the sum of their squares."""
+    """What rows ``first`` to ``end`` of a CSR matrix M give of y = scale·Mx. Returns the sum of the squares.
+
+    If the rows have been reordered, ``places`` says where in y each belongs.
+    """
     squares = 0.0
     for k in range(len(rows)):
         x = rows[k]
@@ -28,7 +39,10 @@ def gather(
             for entry in range(uint64(starts[i]), uint64(starts[i + uint64(1)])):
                 total += data[entry] * x[indices[entry]]
             value = scale * total
-            y[i] = value
+            if places is None:
+                y[i] = value
+            else:
+                y[places[i]] = value
             squares += value * value
     return squares
 
@@ -70,16 +84,28 @@ def squared_norm(values: Array) -> float:
 
 
 @kernel("contract", "reassoc")
+def combine(y: Array, beta: float, x: Array, alpha: float) -> float:
+    """y = β·y + α·x. Returns ‖y‖²."""
+    # Factors in float64 would turn the arithmetic of float32 vectors into float64.
+    of_y = y.dtype.type(beta)
+    of_x = y.dtype.type(alpha)
+    squares = 0.0
+    for i in range(len(y)):
+        value = of_y * y[i] + of_x * x[i]
+        y[i] = value
+        squares += np.float64(value) ** 2
+    return squares
+
+
+@kernel("contract")
 def recur(m: Array, p: Array, older: Array, w: Array, alpha: float, beta: float, share: int, shares: int) -> float:
     """One of ``shares`` equal parts of m += α·p and older = β·older − α·w. Returns its part of ‖older‖²."""
+    of_p = p.dtype.type(alpha)
     for i in range(uint64(len(p) * share // shares), uint64(len(p) * (share + 1) // shares)):
-        m[i] += alpha * p[i]
-    squares = 0.0
-    for i in range(uint64(len(w) * share // shares), uint64(len(w) * (share + 1) // shares)):
-        value = beta * older[i] - alpha * w[i]
-        older[i] = value
-        squares += value * value
-    return squares
+        m[i] += of_p * p[i]
+    first = len(w) * share // shares
+    end = len(w) * (share + 1) // shares
+    return combine(older[first:end], beta, w[first:end], -alpha)
 
 
 @kernel("contract")

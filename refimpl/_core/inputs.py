@@ -179,13 +179,15 @@ def not_skew(G: Any, *index: int) -> ValueError:
 
 
 def is_own_mirror(G: Array) -> bool:
-    """Whether Gᵀ = −G exactly, for one square matrix. An infinite entry may pass."""
-    n = len(G)
+    """Whether Gᵀ = −G exactly, for a square matrix or a stack. An infinite entry may pass."""
+    n = G.shape[-1]
+    transposed = G.swapaxes(-1, -2)
     if n <= _TILE or on_device(G):
-        return not namespace(G).count_nonzero(G != -G.T)
+        return not namespace(G).count_nonzero(-transposed != G)
     for i in range(0, n, _TILE):
         for j in range(i, n, _TILE):
-            if (G[i : i + _TILE, j : j + _TILE] != -G[j : j + _TILE, i : i + _TILE].T).any():
+            tile = (..., slice(i, i + _TILE), slice(j, j + _TILE))
+            if (G[tile] != -transposed[tile]).any():
                 return False
     return True
 

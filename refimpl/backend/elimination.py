@@ -3,7 +3,7 @@
 The symmetric part of I + hG is positive definite. So is that of each leading block, and of each Schur complement,
 so none of them is singular. The rounding grows with h‖G‖ faster than a pivoted LU's: see ``limits.py``.
 
-All functions here overwrite a stack (k, n, n), which may be a view, with its inverses.
+The functions that invert overwrite a stack (k, n, n), which may be a view, with its inverses.
 """
 
 from collections.abc import Callable
@@ -24,6 +24,20 @@ _ALIGNMENT = 8
 """The first half has a multiple of so many rows, which suits the vectors of BLAS."""
 
 _INVERSE_ROUTINES = {dtype: lapack.get_lapack_funcs(("getrf", "getri"), dtype=dtype) for dtype in (FLOAT32, FLOAT64)}
+
+
+def laid_out(stack: Array) -> Array:
+    """The same stack, in the order in memory on which NumPy is fastest.
+
+    For many tiny matrices that has the batch as the innermost axis, so that NumPy's loops are long.
+    """
+    if len(stack) >= _MANY and stack.shape[-1] <= LARGEST_UNBLOCKED:
+        return _batch_last(stack).transpose(2, 0, 1)
+    return np.ascontiguousarray(stack)
+
+
+def _batch_last(stack: Array) -> Array:
+    return np.ascontiguousarray(stack.transpose(1, 2, 0))
 
 
 def invert(stack: Array) -> None:
@@ -62,8 +76,8 @@ def invert_by_halves(stack: Array, invert_small: Callable[[Array], None], larges
 
 
 def _invert_together(stack: Array) -> None:
-    """Gauss-Jordan inversion with the batch as the innermost axis, so that NumPy's loops are long."""
-    M = stack.transpose(1, 2, 0).copy()
+    """Gauss-Jordan inversion of all matrices at once."""
+    M = _batch_last(stack)
     update = np.empty_like(M)
     for k in range(len(M)):
         # Step k clears column k, which is then free to hold column k of the identity, on its way to the inverse.

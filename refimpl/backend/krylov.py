@@ -64,6 +64,24 @@ class KrylovKernels(ArrayKernels):
             total += dot(flat, flat, length, start, 1, start, 1)
         return total
 
+    def combine(self, y: Array, beta: float, x: Array, alpha: float) -> Scalar:
+        """Set y = β·y + α·x in place, for contiguous arrays of one dtype, and return ‖y‖²."""
+        if self.xp is not np:
+            y *= beta
+            y += alpha * x
+            return self.squared_norm(y)
+        blas = BLAS[y.dtype]
+        y = y.ravel()
+        x = x.ravel()
+        squares = 0.0
+        for start in range(0, y.size, CHUNK):
+            length = min(CHUNK, y.size - start)
+            if beta != 1:
+                blas.scal(beta, y, length, start)
+            blas.axpy(x, y, length, alpha, start, 1, start, 1)
+            squares += blas.dot(y, y, length, start, 1, start, 1)
+        return squares
+
     def constant(self, value: float) -> Scalar:
         """A weight α that is known in advance, in the form that ``recur`` takes."""
         return value
@@ -90,17 +108,10 @@ class KrylovKernels(ArrayKernels):
         blas = BLAS[p.dtype]
         m = m.ravel()
         p = p.ravel()
-        older = older.ravel()
-        w = w.ravel()
         for start in range(0, p.size, CHUNK):
             length = min(CHUNK, p.size - start)
             blas.axpy(p, m, length, alpha, start, 1, start, 1)
-        pp_next = 0.0
-        for start in range(0, w.size, CHUNK):
-            length = min(CHUNK, w.size - start)
-            blas.scal(1 - previous, older, length, start)
-            blas.axpy(w, older, length, -alpha, start, 1, start, 1)
-            pp_next += blas.dot(older, older, length, start, 1, start, 1)
+        pp_next = self.combine(older, 1 - previous, w, -alpha)
         return pp_next, pp_next + (1 - alpha) ** 2 * pp
 
     def inner_products(self, basis: Array, w: Array) -> Array:

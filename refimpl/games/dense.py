@@ -30,6 +30,13 @@ class DenseMatrix(Matrix):
         diagonal = self.data.diagonal()
         return diagonal if count_nonzero(self.data) == count_nonzero(diagonal) else None
 
+    def absolute_norm(self) -> float:
+        # Without NumPy's BLAS, whose threads would still be spinning during SciPy's factorisation.
+        magnitudes = abs(self.data)
+        row_sums = magnitudes.sum(axis=1)
+        length = norm(row_sums)
+        return norm(namespace(magnitudes).einsum("ij,i->j", magnitudes, row_sums / length)) if length else 0.0
+
     def astype(self, dtype: np.dtype) -> Self:
         return type(self)(self.data.astype(dtype, copy=False))
 

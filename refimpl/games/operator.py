@@ -154,8 +154,15 @@ class Operator(ABC):
         """An estimate of ‖G‖₂ from below, as a rule within a few percent."""
         if self.bounds.estimate is not None:
             return self.bounds.estimate
+        # The two blocks of a two-player game have the same singular values.
+        block = self.blocks()[0]
         start = random_vector(self.xp, self.n, seed=3)[None]
-        return estimate_norm(self.apply, self.apply_transposed, start)
+        return estimate_norm(block.forward, block.backward, start[:, block.columns])
+
+    @property
+    def highest_kernel_level(self) -> float:
+        """At least ``kernel_level``, without a look at the entries."""
+        return KERNEL_ROUNDINGS * self.entry_eps * _MOST_CANCELLATION * self.norm
 
     @cached_property
     def kernel_level(self) -> float:

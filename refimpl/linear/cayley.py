@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from refimpl._core import inputs
 from refimpl._core.arrays import FLOAT64, Array, namespace, on_device, to_host
 from refimpl.backend import Backend, resolve
+from refimpl.backend.elimination import laid_out
 from refimpl.linear.cayley_methods import transform
 
 HOST_BLOCK = 1 << 17
@@ -112,7 +113,8 @@ def cayley(G: ArrayLike, eta: ArrayLike, *, backend: str | Backend | None = None
             return R.reshape(result_shape)
         blocks = (undone[part] for part in blocks_of(len(undone), stack))
     elif len(stack) == 1:
-        return transform(_skew_part(stack, given), h, backend).astype(stack.dtype, copy=False).reshape(result_shape)
+        R = transform(_skew_part(stack, given), h, backend)
+        return backend.xp.ascontiguousarray(R, stack.dtype).reshape(result_shape)
     else:
         R = backend.xp.empty(stack.shape, stack.dtype)
         blocks = blocks_of(len(stack), stack)
@@ -136,10 +138,11 @@ def blocks_of(count: int, stack: Array) -> Iterator[slice]:
 
 def _skew_part(block: Array, given: Array) -> Array:
     """The checked skew part of a block. An error names the bad entry by its index in what the caller gave."""
+    block = block if on_device(block) else laid_out(block)
     try:
-        if len(block) == 1 and inputs.is_own_mirror(block[0]):
+        if inputs.is_own_mirror(block):
             inputs.finite_peak(block, "G")
-            return namespace(block).ascontiguousarray(block)
+            return block
         return inputs.skew_part(block)
     except ValueError:
         inputs.skew_part(given)

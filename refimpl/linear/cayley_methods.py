@@ -14,7 +14,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, namespace, peak, power_of_two
+from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, namespace, on_device, peak, power_of_two
 from refimpl.backend import Backend
 from refimpl.backend.limits import LARGEST_UNBLOCKED, MOST_POLISHING_STEPS, UNPIVOTED
 
@@ -47,7 +47,7 @@ _NONE = np.empty(0, np.intp)
 
 
 def transform(G: Array, h: Array, backend: Backend) -> Array:
-    """R for a C-ordered stack G (k, n, n) of exactly skew matrices, with a half step for each or one for all.
+    """R for a stack G (k, n, n) of exactly skew matrices, with a half step for each or one for all.
 
     h is float64, on the host.
     """
@@ -99,7 +99,7 @@ def _probes(n: int, dtype: np.dtype) -> Array:
 def _with_pivoting(G: Array, h: Array, backend: Backend) -> Array:
     xp = backend.xp
     h = xp.broadcast_to(xp.asarray(h), (len(G),))
-    hG = G * h[:, None, None]
+    hG = xp.ascontiguousarray(G) * h[:, None, None]
     stiffness = xp.sqrt(_squared_stiffness(hG))
     if float(stiffness.max()) <= MILD[G.dtype]:
         return _by_inverse(hG.astype(G.dtype, copy=False), backend.inverse)
@@ -123,16 +123,15 @@ def _by_inverse(hG: Array, inverse: Callable[[Array], Array]) -> Array:
     """2(I + hG)⁻¹ − I. The argument is overwritten."""
     # The diagonal of a skew matrix is zero, so this adds the identity.
     _diagonals(hG)[:] = 1
-    R = namespace(hG).ascontiguousarray(inverse(hG))
+    R = inverse(hG)
     R *= 2
     _diagonals(R)[:] -= 1
     return R
 
 
 def _diagonals(stack: Array) -> Array:
-    """A writable view of the diagonals of a C-ordered stack."""
-    n = stack.shape[-1]
-    return stack.reshape(-1, n * n)[:, :: n + 1]
+    """A writable view of the diagonals of a stack."""
+    return stack.diagonal(axis1=1, axis2=2) if on_device(stack) else np.einsum("kii->ki", stack)
 
 
 def _polish(R: Array, backend: Backend) -> tuple[Array, Array]:

@@ -77,11 +77,17 @@ class Descent:
             solver_leak += solved.leak
 
             # What this pass removed from the field, and what it was allowed to leave, lay outside the kernel.
-            removed = operator.apply(solved.d)
-            self.budget.spend(1)
-            kernel_part = F - removed if solved.hit_kernel else None
-            removed_norm = norm(removed)
+            F_before = F
             F = self._field(x)
+            if solved.hit_kernel:
+                # Beside the part in the kernel, what was removed could be lost in a difference of the fields.
+                removed = operator.apply(solved.d)
+                self.budget.spend(1)
+                kernel_part = F_before - removed
+            else:
+                removed = F_before - F
+                kernel_part = None
+            removed_norm = norm(removed)
             outside_kernel = min(norm(F), removed_norm + target)
 
             # The first pass rounds in proportion to its long move, so there is always a second.
@@ -109,8 +115,7 @@ class Descent:
         return solved._replace(d=unit * solved.d, leak=unit * solved.leak)
 
     def _field(self, x: Array) -> Array:
-        F = self.operator.apply(x)
-        F += self.c
+        F = self.c + self.operator.apply(x) if x.any() else self.c
         self.residual = norm(F) / self._reference
         if not math.isfinite(self.residual):
             raise Stalled("it overflowed")

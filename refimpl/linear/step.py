@@ -15,7 +15,7 @@ from refimpl.backend import Backend, resolve
 from refimpl.games.game import Game, require_game
 from refimpl.linear.result import LENGTH_MARGIN, MOST_GROWTH, Step, step_error
 from refimpl.linear.small_step import small_step
-from refimpl.linear.stored_step import STORED_FOR_MANY_STEPS, STORED_FOR_ONE_STEP, StoredStep, can_store
+from refimpl.linear.stored_step import StoredStep, can_store
 from refimpl.solvers.arnoldi import DEFAULT_RESTART
 from refimpl.solvers.budget import Budget
 from refimpl.solvers.equation import StepEquation, Task
@@ -104,7 +104,7 @@ def step(
             return result
 
     x = inputs.states(x, game.n)
-    return _PlannedStep(game, eta, dtype, backend, STORED_FOR_ONE_STEP, solver, rtol, max_calls, restart)(x)
+    return _PlannedStep(game, eta, dtype, backend, x.size // game.n, solver, rtol, max_calls, restart)(x)
 
 
 class Stepper:
@@ -150,7 +150,7 @@ class Stepper:
         key = (id(backend), dtype)
         if key not in self._steps:
             others: dict[str, Any] = {name: value for name, value in options.items() if name != "backend"}
-            self._steps[key] = _PlannedStep(self._game, self._eta, dtype, backend, STORED_FOR_MANY_STEPS, **others)
+            self._steps[key] = _PlannedStep(self._game, self._eta, dtype, backend, math.inf, **others)
         return self._steps[key]
 
     def __getstate__(self) -> tuple[Game, float, StepOptions]:
@@ -170,7 +170,7 @@ class _PlannedStep:
         eta: float,
         dtype: np.dtype,
         backend: Backend,
-        most_stored: int,
+        states: float,
         solver: SolverChoice = "auto",
         rtol: float | None = None,
         max_calls: int | None = None,
@@ -191,6 +191,7 @@ class _PlannedStep:
             eta=eta,
             c=c,
             c_norm=0.0 if c is None else norm(c),
+            states=states,
         )
         if self.task.h * operator.deficit > MOST_GROWTH:
             raise ConvergenceError(
@@ -198,7 +199,7 @@ class _PlannedStep:
                 f"would decide the step. Take eta below {2 * MOST_GROWTH / operator.deficit / operator.unit:.1e}."
             )
         self.solver = solver
-        self.stored = StoredStep(self.task) if solver == "auto" and can_store(self.task, most_stored) else None
+        self.stored = StoredStep(self.task) if solver == "auto" and can_store(self.task) else None
 
     @cached_property
     def plan(self) -> Plan[Solver]:

@@ -15,11 +15,12 @@ from refimpl.solvers.closed_form import ClosedFormSteps
 from refimpl.solvers.equation import Task
 from refimpl.solvers.planes import Planes
 
-STORED_FOR_ONE_STEP = 32
-"""The most unknowns for which a single call stores its step. Up to here, a whole inverse costs less than a plan."""
+_ALWAYS_STORED = 32
+"""Up to this many unknowns, a whole inverse costs less than a plan."""
 
-STORED_FOR_MANY_STEPS = 512
-"""The same for a ``Stepper``. Storing then takes 2 MB, and has paid for itself after some hundred steps."""
+_LARGEST_STORED = 512
+_STATES_PER_UNKNOWN = 4
+"""Up to that many, where it takes 2 MB, storing has paid for itself after a few states for each unknown."""
 
 _MILD_STIFFNESS = 100
 """A stored map must keep the norm of every state, which LU does only up to about this h‖G‖."""
@@ -31,9 +32,10 @@ _OUTER_ROUNDINGS = 5
 """Adding b, forming m + (m − x) and rounding to the result's precision change x⁺ by this many eps of ‖x‖ + ‖b‖."""
 
 
-def can_store(task: Task, most_unknowns: int) -> bool:
+def can_store(task: Task) -> bool:
     operator = task.operator
-    if operator.n > most_unknowns or operator.xp is not np or operator.storage == "matrix_free":
+    largest = max(_ALWAYS_STORED, min(_LARGEST_STORED, task.states / _STATES_PER_UNKNOWN))
+    if operator.n > largest or operator.xp is not np or operator.storage == "matrix_free":
         return False
     return operator.is_skew or task.stiffness <= _MILD_STIFFNESS  # Only a skew game has planes.
 

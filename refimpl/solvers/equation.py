@@ -51,6 +51,8 @@ class Task:
     c: Array | None = None
     """The constant term, in the caller's units. None stands for zero."""
     c_norm: float = 0.0
+    states: float = 1
+    """How many states will be stepped. It is infinite for a ``Stepper``."""
     strict: bool = True
     """Whether to fail rather than settle for what rounding allows, as is right if a better solver is at hand."""
 

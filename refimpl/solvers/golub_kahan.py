@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
 
 from refimpl._core.arrays import Array
+from refimpl.backend import Scalar
 from refimpl.games.operator import Block, Operator
 from refimpl.solvers.budget import Budget
 from refimpl.solvers.protocol import LeastSquares, OutOfBudget, Stalled
@@ -24,6 +25,8 @@ class Run:
     Golub-Kahan bidiagonalisation builds unit vectors u and v with βu⁺ = Mv − αu and αv⁺ = Mᵀu⁺ − βv. In those
     bases M is bidiagonal, and one plane rotation an iteration solves the small least-squares problem.
 
+    The vectors are kept as βu and αv. Their lengths go into the factors of the next sum, which spares a pass.
+
     It is done when the residual is down to ``target``, or when Mᵀ shrinks it to ``kernel_level`` of its length.
     """
 
@@ -32,16 +35,20 @@ class Run:
         self.block = block
         self.target = target
         self.kernel_level = kernel_level
-        self.u = F[:, block.rows].copy()
-        self.residual_norm = self._normalise(self.u)
-        self.y = operator.xp.zeros_like(F[:, block.columns])
+        self._beta_u = F[:, block.rows].copy()
+        self._beta = _length(operator.backend.squared_norm(self._beta_u))
+        self.residual_norm = self._beta
+        self.y = operator.xp.zeros(F[:, block.columns].shape, F.dtype)
+        self._alpha_v = self.y.copy()
+        self._w = self.y.copy()
+        """The next direction in which y moves."""
         self.slope = math.inf
         """‖Mᵀ·residual‖/‖residual‖."""
         self._bidiagonal: list[float] = []
-        self._v: Array | None = None
-        # The last entries of the bidiagonal matrix, and the last rotation. The first iteration sets them.
-        self._alpha = self._beta = 0.0
-        self._rho = self._rho_bar = self._cosine = self._sine = 0.0
+        # With these, the first iteration is like the others.
+        self._alpha = self._rho = 1.0
+        self._cosine = -1.0
+        self._sine = self._rho_bar = 0.0
 
     @property
     def converged(self) -> bool:
@@ -51,14 +58,6 @@ class Run:
     def done(self) -> bool:
         return self.converged or self.slope <= self.kernel_level
 
-    def _normalise(self, vector: Array) -> float:
-        length = math.sqrt(float(self.operator.backend.squared_norm(vector)))
-        if not math.isfinite(length):
-            raise Stalled("a product was not finite")
-        if length > 0:
-            vector *= 1 / length
-        return length
-
     def advance(self) -> None:
         """A product with Mᵀ, and unless that shows the residual to lie in the kernel, one with M."""
         self._choose_direction()
@@ -66,28 +65,20 @@ class Run:
             self._move()
 
     def _choose_direction(self) -> None:
-        v = self.block.backward(self.u)
-        if self._v is None:
-            self._alpha = self._normalise(v)
-            self._w = v.copy()
-            self._rho_bar = self._alpha
-        else:
-            self._v *= self._beta
-            v -= self._v
-            self._alpha = self._normalise(v)
-            theta = self._sine * self._alpha
-            # w is the next direction in which y moves.
-            self._w *= -theta / self._rho
-            self._w += v
-            self._rho_bar = -self._cosine * self._alpha
-        self._v = v
+        combine = self.operator.backend.combine
+        beta = self._beta
+        # αv⁺ = Mᵀu − βv.
+        self._alpha = _length(combine(self._alpha_v, -beta / self._alpha, self.block.backward(self._beta_u), 1 / beta))
+        self._rho_bar = -self._cosine * self._alpha
         self.slope = abs(self._rho_bar)
 
     def _move(self) -> None:
-        assert self._v is not None
-        self.u *= -self._alpha
-        self.u += self.block.forward(self._v)
-        self._beta = self._normalise(self.u)
+        combine = self.operator.backend.combine
+        alpha = self._alpha
+        theta = self._sine * alpha
+        combine(self._w, -theta / self._rho, self._alpha_v, 1 / alpha)
+        # βu⁺ = Mv − αu.
+        self._beta = _length(combine(self._beta_u, -alpha / self._beta, self.block.forward(self._alpha_v), 1 / alpha))
         self._bidiagonal += [self._alpha, self._beta]
 
         # A rotation takes β out of the small matrix, and the residual shrinks by its sine.
@@ -95,7 +86,7 @@ class Run:
         self._cosine = self._rho_bar / self._rho
         self._sine = self._beta / self._rho
         phi = self._cosine * self.residual_norm
-        self.y += phi / self._rho * self._w
+        combine(self.y, 1.0, self._w, phi / self._rho)
         self.residual_norm *= self._sine
 
     def smallest_singular_value(self) -> float:
@@ -108,6 +99,13 @@ class Run:
         first_positive = len(entries) // 2 + 1
         diagonal = np.zeros(len(entries) + 1)
         return float(eigvalsh_tridiagonal(diagonal, entries, "i", (first_positive, first_positive))[0])
+
+
+def _length(squared_norm: Scalar) -> float:
+    length = math.sqrt(float(squared_norm))
+    if not math.isfinite(length):
+        raise Stalled("a product was not finite")
+    return length
 
 
 def advance_all(runs: list[Run], budget: Budget, cost: float) -> None:

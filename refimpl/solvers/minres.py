@@ -6,12 +6,21 @@ vectors. Its limit for an infinite h is LSQR, which it inherits.
 
 from functools import cached_property
 
-from refimpl._core.arrays import Array
+from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array
 from refimpl.backend import Scalar
 from refimpl.solvers import congruence, recurrence
 from refimpl.solvers.budget import Budget
 from refimpl.solvers.equation import Task
 from refimpl.solvers.lsqr import Lsqr
+
+_LARGE_GAME = 50_000
+"""From this many unknowns on, an iteration waits for memory, and so is faster in float32."""
+
+_MIXED_STIFFNESS = 40
+"""Up to this h‖G‖, two or three corrections in float32 reach the default tolerance of float64."""
+
+_MIXED_ROUNDINGS = 4
+"""Such a correction stops at this many times the rounding of a product. Further on, its true residual would lag."""
 
 
 class Minres(Lsqr):
@@ -27,6 +36,15 @@ class Minres(Lsqr):
     @cached_property
     def _scaled_game(self) -> congruence.ScaledCoupling:
         return congruence.ScaledCoupling(self.operator, self.task.h)
+
+    def float32_gain(self) -> float | None:
+        task = self.task
+        operator = self.operator
+        # A caller's operator is never given vectors less precise than the state, and a caller's budget no restart.
+        may_mix = operator.is_skew and operator.storage != "matrix_free" and task.max_calls is None
+        if task.dtype == FLOAT64 and may_mix and operator.n >= _LARGE_GAME and task.stiffness < _MIXED_STIFFNESS:
+            return _MIXED_ROUNDINGS * EPS[FLOAT32] * (1 + task.stiffness)
+        return super().float32_gain()
 
     def iterate(self, r: Array, target: float, budget: Budget) -> Array:
         if self.operator.is_skew:

@@ -1,6 +1,6 @@
 """Trying solvers in turn, until one gives an answer."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -35,12 +35,20 @@ class Failure(Exception):
 
 
 class Plan(Generic[SomeSolver]):
-    def __init__(self, attempts: list[Attempt[SomeSolver]]) -> None:
-        self.attempts = attempts
+    def __init__(self, attempts: Iterable[Attempt[SomeSolver]]) -> None:
+        self._made = attempts if isinstance(attempts, list) else []
+        self._to_make = iter([] if isinstance(attempts, list) else attempts)
+
+    def _attempts(self) -> Iterator[Attempt[SomeSolver]]:
+        """Unless they came as a list, each attempt is made only when the ones before it have failed."""
+        yield from self._made
+        for attempt in self._to_make:
+            self._made.append(attempt)
+            yield attempt
 
     def prepare(self) -> None:
         """Do the shared work of the first solver that would run."""
-        for attempt in self.attempts:
+        for attempt in self._attempts():
             try:
                 Budget().allow(attempt.allowances())
                 attempt.solver.prepare()
@@ -50,11 +58,11 @@ class Plan(Generic[SomeSolver]):
 
     def run(self, job: Callable[[SomeSolver], Result], budget: Budget) -> tuple[Result, SomeSolver]:
         """The result of the job with the first solver that does not fail, and that solver."""
-        attempts = self.attempts
+        made = self._made
         out_of_memory = False
-        last_solver = attempts[0].solver
+        last_solver = next(self._attempts()).solver
         last_stall = Stalled("no solver fits this game")
-        for index, attempt in enumerate(attempts):
+        for index, attempt in enumerate(self._attempts()):
             try:
                 budget.allow(attempt.allowances())
                 result = job(attempt.solver)
@@ -67,7 +75,7 @@ class Plan(Generic[SomeSolver]):
                 out_of_memory = True
             else:
                 # The next state most likely needs the same solver, and the failed ones may hold large factors.
-                self.attempts = attempts[index:]
+                self._made = made[index:]
                 return result, attempt.solver
             last_solver = attempt.solver
         raise Failure(last_solver, last_stall, out_of_memory)

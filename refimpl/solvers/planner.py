@@ -18,6 +18,7 @@ from refimpl.solvers.costs import Cheapest, SparseCosts
 from refimpl.solvers.direct import Direct
 from refimpl.solvers.equation import Task
 from refimpl.solvers.factorisations import Factorisation, SparseLU
+from refimpl.solvers.invertible import Invertible
 from refimpl.solvers.methods import methods_for
 from refimpl.solvers.names import SolverChoice, solver_class
 from refimpl.solvers.plan import Attempt, Plan, Skipped
@@ -27,6 +28,13 @@ from refimpl.solvers.refined import FLOAT32_STIFFNESS
 
 _THIN_GAME = 32
 """If one player has at most so many unknowns, the planes cost less than the products of restarts."""
+
+_LARGE_LU = 600
+_UNKNOWNS_PER_STATE = 200
+"""From this size on, and with so few states, an LU in float32 saves more than its further refinements cost."""
+
+_MIXED_STIFFNESS = 1e4
+"""Up to this h‖G‖, each of those refinements gains at least three digits."""
 
 _LARGE_GAME = 100_000
 _LARGE_GAME_PATIENCE = 20
@@ -81,7 +89,9 @@ Attempts = Iterator[Attempt[Any]]
 def plan(task: Task, solver: SolverChoice = "auto") -> Plan[Any]:
     """The solvers for a task. With an infinite h, each is an ``EquilibriumSolver``."""
     if solver == "auto" or solver == "direct":
-        return Plan(list(_Planner(task, may_iterate=solver == "auto").attempts()))
+        attempts = _Planner(task, may_iterate=solver == "auto").attempts()
+        # Threads may share a Stepper's plan, so it is made whole. That of solve has costly parts, which can wait.
+        return Plan(list(attempts) if task.h < math.inf else attempts)
     return Plan([_plainly(solver_class(solver)(task))])
 
 
@@ -107,6 +117,8 @@ class _Planner:
     def attempts(self) -> Attempts:
         small = self.operator.n <= SMALL_GAME
         thin = self.storage == "dense" and min(self.methods.decomposed_shape()) <= _THIN_GAME
+        if not self.is_step and not thin:
+            yield from self._inverses()
         decomposition_is_best = not self.is_step and self.may_decompose and (small or thin)
         if decomposition_is_best or (self.is_step and self._out_of_range()):
             yield from self._decompositions()
@@ -213,10 +225,28 @@ class _Planner:
                 yield self._if_affordable(Direct(task, ways.pop(0)), math.inf)
             for restarts, patience in self._restarts():
                 yield self._if_affordable(Projection(task, restarts), patience)
-        if self.costs is None and task.dtype == FLOAT32 and task.stiffness < FLOAT32_STIFFNESS:
+        if self.costs is None and self._float32_pays():
             yield _plainly(Direct(task, ways[0], FLOAT32))
         for factorisation in ways:
             yield self._if_affordable(Direct(task, factorisation), math.inf)
+
+    def _float32_pays(self) -> bool:
+        """Whether to factor a step in float32, which takes half the time, and leave the rest to refinement."""
+        task = self.task
+        if task.dtype == FLOAT32:
+            return task.stiffness < FLOAT32_STIFFNESS
+        # The normal equations of two players would square the error of float32.
+        n = self.operator.n
+        is_large = self.operator.stores_G and n >= max(_LARGE_LU, _UNKNOWNS_PER_STATE * task.states)
+        return is_large and self.storage == "dense" and task.stiffness < _MIXED_STIFFNESS
+
+    def _inverses(self) -> Attempts:
+        """For the equilibrium of a dense square matrix that may have no kernel."""
+        operator = self.operator
+        is_odd_and_skew = operator.stores_G and operator.is_skew and operator.n % 2
+        has_one_matrix = len(operator.parts) == 1
+        if self.storage == "dense" and has_one_matrix and operator.p == operator.q and not is_odd_and_skew:
+            yield _plainly(Invertible(self.task))
 
     def _ways_to_factor(self) -> Iterator[Factorisation]:
         """From the cheapest to the most stable."""

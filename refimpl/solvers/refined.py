@@ -75,16 +75,22 @@ class IterativeSolver(RefinedSolver):
     def goal(self) -> Goal:
         return Tolerance(self.task.rtol)
 
+    def float32_gain(self) -> float | None:
+        """The most that one correction in float32 is to shrink the residual by, or None to iterate in float64."""
+        if self.task.dtype == FLOAT32 and self.task.stiffness < FLOAT32_STIFFNESS:
+            return EPS[FLOAT32] / _BELOW_ROUNDING
+        return None
+
     def correct(self, residual: Array, target: float, budget: Budget) -> Array:
         size = norm(residual)
         if size == 0:
             return residual.copy()
-        stiffness = self.task.stiffness
-        if self.task.dtype == FLOAT32 and stiffness < FLOAT32_STIFFNESS:
+        float32_gain = self.float32_gain()
+        if float32_gain is not None:
             unit = float(power_of_two(size))
-            target = max(target, EPS[FLOAT32] * size / _BELOW_ROUNDING)
+            target = max(target, float32_gain * size)
             return self.iterate((residual / unit).astype(FLOAT32), target / unit, budget).astype(FLOAT64) * unit
-        target = max(target, EPS[FLOAT64] * size / (_BELOW_ROUNDING + stiffness))
+        target = max(target, EPS[FLOAT64] * size / (_BELOW_ROUNDING + self.task.stiffness))
         return self.iterate(residual, target, budget)
 
     def _centre(self, equation: StepEquation, midpoint: Midpoint) -> tuple[Array, Array]:
