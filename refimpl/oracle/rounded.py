@@ -27,9 +27,11 @@ def exponent_above(magnitudes: Array) -> Array:
 
 def row_norms(rows: Array) -> Array:
     """The 2-norm of each row, at any scale."""
+    if len(rows) == 1:
+        # Most calls have one row, and this takes a third of the time. BLAS scales it by itself.
+        return np.array([blas.dnrm2(rows[0])])
     norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    # Most calls have one row, for which Python's comparisons are faster than NumPy's.
-    if all(1 / SAFE_NORM < norm < SAFE_NORM for norm in norms.tolist()):
+    if norms.min() > 1 / SAFE_NORM and norms.max() < SAFE_NORM:
         return norms
     exponents = exponent_above(largest_magnitudes(rows))
     scaled = np.ldexp(rows, -exponents)
