@@ -116,6 +116,11 @@ class CupyBackend(Backend):
 
         return solve
 
+    def inverse_cholesky(self, M: Array) -> Array:
+        with cupyx.errstate(linalg="raise"):
+            L = cupy.linalg.cholesky(M)
+        return cupyx.scipy.linalg.solve_triangular(L, cupy.eye(len(M)), lower=True)
+
     def sparse_lu(self, factors: SparseFactors) -> TwoWaySolve:
         return super().sparse_lu(cupyx.scipy.sparse.linalg.SuperLU(factors))
 

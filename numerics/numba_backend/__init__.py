@@ -51,7 +51,7 @@ class NumbaBackend(Backend):
 
     def small_solve(self, G: Array, h: Array, r: Array) -> tuple[Array, Array] | None:
         if G.shape[1] > batched.LARGEST_SMALL_GAME:
-            return None
+            return super().small_solve(G, h, r)
         return solves.small_solve(G, h, r, self.threads)
 
     def small_step(self, G: Array, c: Array | None, x: Array, h: float) -> tuple[Array, Array, Measures]:

@@ -106,13 +106,18 @@ def _safe_row_norms(rows: Array) -> Array:
         # A sum along an axis gets only one block of GPU threads for each row, and a total gets them all.
         axis = 1 if len(rows) > 1 else None
         squares = to_host((rows * rows).sum(axis=axis)).reshape(-1)
+    norms = np.sqrt(squares)
     if squares.min() > 1 / _SAFE_SQUARE and squares.max() < _SAFE_SQUARE:
-        return np.sqrt(squares)
+        return norms
 
+    unsafe = np.flatnonzero(~((squares > 1 / _SAFE_SQUARE) & (squares < _SAFE_SQUARE)))
+    if len(unsafe) < len(rows):
+        rows = rows[xp.asarray(unsafe)]
     with np.errstate(all="ignore"):
         units = power_of_two(to_host(abs(rows).max(axis=1)))
         scaled = rows / xp.asarray(units)[:, None]
-        return units * to_host(xp.linalg.norm(scaled, axis=1))
+        norms[unsafe] = units * to_host(xp.linalg.norm(scaled, axis=1))
+    return norms
 
 
 def row_dots(first: Array, second: Array) -> Array:

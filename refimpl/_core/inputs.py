@@ -182,6 +182,8 @@ def is_own_mirror(G: Array) -> bool:
     """Whether Gᵀ = −G exactly, for a square matrix or a stack. An infinite entry may pass."""
     n = G.shape[-1]
     transposed = G.swapaxes(-1, -2)
+    if n <= _TILE and G.ndim == 2:
+        transposed = transposed.copy()  # NumPy's fast loop is for arrays of one layout.
     if n <= _TILE or on_device(G):
         return not namespace(G).count_nonzero(-transposed != G)
     for i in range(0, n, _TILE):
@@ -193,15 +195,13 @@ def is_own_mirror(G: Array) -> bool:
 
 
 def skew_part(G: Array) -> Array:
-    """(G − Gᵀ)/2 as a new array, for a stack of dense matrices that are each skew up to rounding."""
-    xp = namespace(G)
+    """(G − Gᵀ)/2, for a stack of dense matrices that are each skew up to rounding. It may be the caller's own."""
     finite_peak(G, "G")
-    transposed = G.swapaxes(-1, -2)
-    # −Gᵀ, laid out by rows. CuPy's ufuncs take no order.
-    mirrored = np.negative(transposed, order="C") if xp is np else (-transposed).copy()
-    if (mirrored == G).all():
-        return mirrored
+    if is_own_mirror(G):
+        return G
 
+    xp = namespace(G)
+    mirrored = -G.swapaxes(-1, -2)
     with np.errstate(over="ignore"):
         largest = abs(G).max(axis=(-2, -1), keepdims=True)
         excess = abs(G - mirrored) - SKEW_TOLERANCE * EPS[G.dtype] * largest

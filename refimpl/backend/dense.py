@@ -8,9 +8,11 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from refimpl._core.arrays import FLOAT32, FLOAT64, Array
+from refimpl._core.arrays import FLOAT32, FLOAT64, Array, peak
+from refimpl._core.inputs import is_own_mirror
 from refimpl.backend import decompositions, elimination
 from refimpl.backend.arrays import BLAS, ArrayKernels, lower_gram
+from refimpl.backend.limits import UNPIVOTED
 
 Solve: TypeAlias = Callable[[Array], Array]
 """``solve(rows)`` applies the inverse of a factored matrix to each row of an array (k, n)."""
@@ -19,6 +21,9 @@ Measures: TypeAlias = tuple[float, float, float, float]
 """Of a midpoint m for r = x − hc: ‖x‖, ‖m‖, the norm of the residual r − m − hGm, and the defect m·(m − r)."""
 
 _LU_ROUTINES = {dtype: lapack.get_lapack_funcs(("getrf", "getrs"), dtype=dtype) for dtype in (FLOAT32, FLOAT64)}
+
+_WORTH_A_CALL = 65
+"""From this size on, a call of LAPACK for each game beats NumPy's one for the stack, which copies it to float64."""
 
 LARGEST_BATCHED_INVERSE = 128
 """Up to this size one call inverts a whole stack. Larger ones may use threads, so they go to SciPy's LAPACK."""
@@ -53,11 +58,23 @@ class DenseKernels(ArrayKernels):
         return None
 
     def small_solve(self, G: Array, h: Array, r: Array) -> tuple[Array, Array] | None:
-        """The rows m with (I + hG)m = r, one for each matrix of a stack, in one fused kernel, or None.
+        """The rows m with (I + hG)m = r, one for each matrix of a stack and in its precision, or None.
 
-        G is not checked yet. The second result is False for each matrix that is not skew, not finite or too stiff.
+        G is not checked yet. The second result is False for each matrix that is left undone: one that is not skew,
+        not finite or too stiff. Here, only games that are worth a call of their own are taken on.
         """
-        return None
+        count, n = r.shape
+        if self.xp is not np or n < _WORTH_A_CALL:
+            return None
+        m = np.empty_like(r)
+        done = np.zeros(count, bool)
+        for k in range(count):
+            shifted = np.multiply(G[k], G.dtype.type(h[k if len(h) > 1 else 0]), order="C")
+            if peak(np.einsum("ij,ij->i", shifted, shifted)) <= UNPIVOTED[G.dtype] and is_own_mirror(G[k]):
+                shifted.flat[:: n + 1] = 1
+                m[k] = self.lu(shifted)(r[k : k + 1])[0]
+                done[k] = True
+        return m, done
 
     def skew_outer_products(self, left: Array, right: Array) -> Array | None:
         """The skew part of left·rightᵀ for each pair of rows of two arrays (k, n), in one fused kernel, or None."""
@@ -148,6 +165,13 @@ class DenseKernels(ArrayKernels):
             return columns.T
 
         return solve
+
+    def inverse_cholesky(self, M: Array) -> Array:
+        """L⁻¹ for a positive definite float64 M = LLᵀ."""
+        L, bad_pivot = lapack.dpotrf(M.T, lower=True, overwrite_a=True)
+        if bad_pivot:
+            raise np.linalg.LinAlgError("Cholesky met a pivot that is not positive")
+        return lapack.dtrtri(L, lower=True, overwrite_c=True)[0]
 
     def sparse_lu(self, factors: SparseFactors) -> TwoWaySolve:
         """Solve with sparse factors, which are always computed on the host."""

@@ -15,8 +15,11 @@ class DenseMatrix(Matrix):
 
     @classmethod
     def checked(cls, given: Any, name: str, skew: bool) -> tuple[Self, float]:
-        own = inputs.skew_part(given) if skew and not inputs.is_own_mirror(given) else given.copy(order="C")
-        return cls(own), inputs.finite_peak(own, name)
+        own = given.copy(order="C")
+        largest = inputs.finite_peak(own, name)
+        if skew and not inputs.is_own_mirror(own):
+            own = inputs.skew_part(own)
+        return cls(own), largest
 
     @property
     def stored_entries(self) -> int:
@@ -37,6 +40,9 @@ class DenseMatrix(Matrix):
         length = norm(row_sums)
         return norm(namespace(magnitudes).einsum("ij,i->j", magnitudes, row_sums / length)) if length else 0.0
 
+    def is_exactly_skew(self) -> bool:
+        return inputs.is_own_mirror(self.data)
+
     def astype(self, dtype: np.dtype) -> Self:
         return type(self)(self.data.astype(dtype, copy=False))
 
@@ -46,7 +52,7 @@ class DenseMatrix(Matrix):
         return type(self)(self.data / self.dtype.type(unit))
 
     def bounds(self, skew: bool) -> Bounds:
-        return Bounds.from_entries(norm(self.data), max(self.shape))  # The Frobenius norm.
+        return Bounds.from_entries(norm(self.data), max(self.data.shape))  # The Frobenius norm.
 
     def toarray(self, skew: bool) -> Array:
         return self.data

@@ -158,17 +158,18 @@ class Game:
         n = p if stores_G else p + q
         if c is not None:
             c = inputs.vector(c, n, "c").copy()
-        arrays = [c, *[part.data for part in built.parts]]
+        is_on_device = c is not None and on_device(c)
+        for part in built.parts:
+            is_on_device |= on_device(part.data)
         # Past __setattr__, which refuses.
-        vars(self).update(
-            n=n,
-            players=None if stores_G else (p, q),
-            dtype=inputs.result_dtype(c, *built.parts),
-            on_device=any(map(on_device, arrays)),
-            _structure=built,
-            _c=c if c is not None and peak(c) else None,
-            _operators={},
-        )
+        fields = self.__dict__
+        fields["n"] = n
+        fields["players"] = None if stores_G else (p, q)
+        fields["dtype"] = inputs.result_dtype(c, *built.parts)
+        fields["on_device"] = is_on_device
+        fields["_structure"] = built
+        fields["_c"] = c if c is not None and peak(c) else None
+        fields["_operators"] = {}
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"A Game cannot be changed once it is built. To change {name}, build another.")

@@ -84,6 +84,10 @@ class Matrix(ABC):
         """The diagonal of a square matrix that is known to have no other entry, and otherwise None."""
         return None
 
+    def is_exactly_skew(self) -> bool:
+        """Whether a square matrix is known to have Mᵀ = −M."""
+        return False
+
     def tosparse(self) -> Any:
         """The entries as a SciPy matrix on the host. An operator has none."""
         import scipy.sparse

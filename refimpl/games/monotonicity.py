@@ -37,9 +37,9 @@ class NotSemidefinite(Exception):
 
 def deficit_of_entries(S: Any, size: float, dtype: np.dtype) -> float:
     """δ for a dense or sparse S. The entries that S came from were in ``dtype``, in a matrix of this ``size``."""
-    S = to_host(S).astype(FLOAT64)
+    S = to_host(S).astype(FLOAT64, copy=False)
     n = S.shape[0]
-    row_sums = abs(S) @ np.ones(n)
+    row_sums = np.ravel(abs(S).sum(axis=1))
     # Gershgorin: no eigenvalue is below a diagonal entry less the rest of its row.
     lower_bound = float((2 * S.diagonal() - row_sums).min())
     if lower_bound >= 0:
@@ -72,8 +72,9 @@ def _is_definite(S: Any, shift: float) -> bool:
         from refimpl.backend.sparse_lu import has_positive_pivots
 
         return has_positive_pivots(S, shift)
-    shifted = S + shift * np.eye(len(S))
-    return scipy.linalg.lapack.dpotrf(shifted.T, overwrite_a=True, clean=False)[1] == 0
+    shifted = S.copy()
+    shifted.flat[:: len(S) + 1] += shift
+    return scipy.linalg.lapack.dpotrf(shifted.T, lower=True, overwrite_a=True, clean=False)[1] == 0
 
 
 def require_no_negative_product(times_S: Callable[[Array], Array], xp: Any, n: int, tolerated: float) -> None:

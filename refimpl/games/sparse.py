@@ -45,6 +45,9 @@ class SparseMatrix(Matrix):
         diagonal = self.data.diagonal()
         return diagonal if count_nonzero(self.data.data) == count_nonzero(diagonal) else None
 
+    def is_exactly_skew(self) -> bool:
+        return not abs(self.data + self.data.T).max()
+
     def astype(self, dtype: np.dtype) -> Self:
         if dtype == self.dtype:
             return self

@@ -36,7 +36,7 @@ def monotone(J: Any) -> Structure:
     matrix, largest_entry = checked_matrix(J, "J")
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"J must be square, but has shape {matrix.shape}. For a payoff matrix, use Game.bilinear(A).")
-    if not isinstance(matrix, MatrixFree) and not abs(matrix.data + matrix.data.T).max():
+    if matrix.is_exactly_skew():
         return skew(matrix.data)
     unit = matrix_unit(largest_entry)
     scaled = matrix.divided_by(unit)

@@ -1,6 +1,6 @@
 """Four ways to step a batch of games. Each game takes the cheapest one that keeps the promises of ``step``.
 
-1. A backend's kernel takes small games whose *stiffness* h‖G‖ is mild.
+1. A backend's kernel takes games whose *stiffness* h‖G‖ is mild.
 2. An LU factorisation in float64 takes the others. Its answer stands if it keeps the norm.
 3. If it does not, and c = 0, then x⁺ = Rx with the orthogonal R of ``cayley``.
 4. What is left goes to ``step``, one game at a time.
@@ -39,6 +39,10 @@ class Games(NamedTuple):
     x: Array
     """Of shape (k, s, n), like c, and in the precision of the result."""
 
+    @property
+    def may_assemble(self) -> bool:
+        return self.form is GENERAL or self.x.shape[-1] <= LARGEST_ASSEMBLED_GAME
+
     def part(self, indices: Array) -> "Games":
         c = None if self.c is None else self.c[indices]
         return Games(self.form, self.matrices[indices], self.h[to_host(indices)], c, self.x[indices])
@@ -56,7 +60,7 @@ def step_games(games: Games, backend: Backend) -> tuple[Array, Array]:
     # An overflow shows as inf or NaN, which sends its game on to the next way. ``step`` then explains it.
     with np.errstate(all="ignore"):
         x_next, m, pending = _by_kernel(games, backend)
-        if len(pending) and (games.form is GENERAL or games.x.shape[-1] <= LARGEST_ASSEMBLED_GAME):
+        if len(pending) and games.may_assemble:
             failed = []
             for part in blocks_of(len(pending), games.matrices):
                 block = pending[part]
@@ -76,9 +80,9 @@ def _by_kernel(games: Games, backend: Backend) -> tuple[Array, Array, Array]:
     """x⁺, m and the indices of the games that are left undone."""
     xp = backend.xp
     x = games.x
-    count, states, n = x.shape
+    count, states, _ = x.shape
     solved = None
-    if states == 1 and games.matrices.dtype == x.dtype and n <= LARGEST_ASSEMBLED_GAME:
+    if states == 1 and games.matrices.dtype == x.dtype and games.may_assemble:
         G = games.form.assembled(games.matrices)
         solved = backend.small_solve(G, games.h, games.right_side(x.dtype)[:, 0])
     if solved is None:

@@ -140,9 +140,6 @@ def _skew_part(block: Array, given: Array) -> Array:
     """The checked skew part of a block. An error names the bad entry by its index in what the caller gave."""
     block = block if on_device(block) else laid_out(block)
     try:
-        if inputs.is_own_mirror(block):
-            inputs.finite_peak(block, "G")
-            return block
         return inputs.skew_part(block)
     except ValueError:
         inputs.skew_part(given)

@@ -36,7 +36,7 @@ class _Root:
             self.S = (1 + h * diagonal.astype(FLOAT64)) ** -0.5
         else:
             shifted = h * regulariser.toarray(skew=False).astype(FLOAT64) + backend.xp.eye(regulariser.shape[0])
-            self.S = backend.inverse(backend.xp.linalg.cholesky(shifted)[None])[0]
+            self.S = backend.inverse_cholesky(shifted)
 
     def apply(self, rows: Array, transposed: bool = False) -> Array:
         """S, or Sᵀ, times each row."""

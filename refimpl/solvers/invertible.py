@@ -7,6 +7,7 @@ import numpy as np
 
 from refimpl._core.arrays import FLOAT64, Array, norm, random_vector
 from refimpl.backend import TwoWaySolve
+from refimpl.games.operator import TwoPlayerOperator
 from refimpl.solvers.budget import Budget
 from refimpl.solvers.protocol import EquilibriumSolver, LeastSquares, Stalled
 
@@ -28,7 +29,7 @@ class _Factors(NamedTuple):
 
 
 class Invertible(EquilibriumSolver):
-    """It factors G, or the payoff matrix A once for both players.
+    """It factors G, or the payoff matrix A of a bilinear game once for both players.
 
     It stalls unless the factors show that there is no kernel, since only then is any equilibrium the nearest.
     """
@@ -40,7 +41,7 @@ class Invertible(EquilibriumSolver):
         if self._factors is None:
             raise Stalled("G is too near to singular for LU")
         solve, smallest = self._factors
-        if operator.stores_G:
+        if not isinstance(operator, TwoPlayerOperator):
             return LeastSquares(solve(F), False, smallest)
         # G takes [u; v] to [Av; −Aᵀu].
         u = -solve(F[:, operator.p :], transposed=True)
@@ -50,12 +51,13 @@ class Invertible(EquilibriumSolver):
     @cached_property
     def _factors(self) -> _Factors | None:
         operator = self.operator
+        M = operator.dense() if isinstance(operator, TwoPlayerOperator) else operator.whole_dense()
         try:
-            solve = operator.backend.lu(operator.dense().astype(FLOAT64, order="C"))
+            solve = operator.backend.lu(M.astype(FLOAT64, order="C"))
         except np.linalg.LinAlgError:
             return None
 
-        w = random_vector(operator.xp, operator.p, seed=0)[None]
+        w = random_vector(operator.xp, len(M), seed=0)[None]
         for iteration in range(_INVERSE_ITERATIONS):
             z = w / norm(w)
             w = solve(z, transposed=iteration % 2 == 1)
@@ -63,6 +65,5 @@ class Invertible(EquilibriumSolver):
         if not 0 < growth * _CLEARANCE * operator.highest_kernel_level < 1:
             return None
         # Now w is about M⁻¹z. Check that with the matrix itself, which the factors only approximate.
-        image = operator.xp.empty_like(z)
-        operator.multiplier(FLOAT64)(operator.xp.ascontiguousarray(w), image, 1.0)
+        image = operator.blocks()[0].forward(w)
         return _Factors(solve, 1 / growth) if norm(image - z) <= _LARGEST_RESIDUAL else None

@@ -50,6 +50,12 @@ class Methods(ABC):
     def decomposed_shape(self) -> tuple[int, int]:
         """The shape of that matrix."""
 
+    def may_be_invertible(self) -> bool:
+        """Whether that matrix can be formed, and its shape allows it to have no kernel."""
+        rows, columns = self.decomposed_shape()
+        is_odd_and_skew = self.operator.is_skew and self.operator.n % 2 == 1
+        return rows == columns and not is_odd_and_skew and self.decomposition_fits()
+
     def decomposition_fits(self) -> bool:
         return self.operator.storage == "dense" or math.prod(self.decomposed_shape()) <= LARGEST_EXPANSION
 

@@ -44,7 +44,10 @@ _QUICK_FACTORING = 500
 """``solve`` does not try products where a factorisation costs fewer. Even a condition of 10 needs that many."""
 
 _FIRST_LOOK = 3
-"""``solve`` iterates for this many times the cost of estimating the fill, before it pays for that estimate."""
+"""Products run for this many times the cost of estimating the fill, before that estimate is paid for."""
+
+_HOPEFUL = 8
+"""A step takes that look unless its worst case is this many times that cost. Most games are far from the worst."""
 
 _LAST_RESORT_PATIENCE = 20
 _LEAST_PATIENCE = 2000
@@ -117,8 +120,8 @@ class _Planner:
     def attempts(self) -> Attempts:
         small = self.operator.n <= SMALL_GAME
         thin = self.storage == "dense" and min(self.methods.decomposed_shape()) <= _THIN_GAME
-        if not self.is_step and not thin:
-            yield from self._inverses()
+        if not self.is_step and not thin and self.storage == "dense" and self.methods.may_be_invertible():
+            yield _plainly(Invertible(self.task))
         decomposition_is_best = not self.is_step and self.may_decompose and (small or thin)
         if decomposition_is_best or (self.is_step and self._out_of_range()):
             yield from self._decompositions()
@@ -183,7 +186,7 @@ class _Planner:
         if expected < costs.least * (_LARGE_GAME_PATIENCE if self.operator.n > _LARGE_GAME else 1):
             yield most
             return
-        if not self.is_step and not costs.is_small:
+        if not costs.is_small and (not self.is_step or expected < _HOPEFUL * costs.least):
             yield min(most, _FIRST_LOOK * costs.least)
         if expected < costs.factoring or costs.factoring == math.inf:
             yield most
@@ -239,14 +242,6 @@ class _Planner:
         n = self.operator.n
         is_large = self.operator.stores_G and n >= max(_LARGE_LU, _UNKNOWNS_PER_STATE * task.states)
         return is_large and self.storage == "dense" and task.stiffness < _MIXED_STIFFNESS
-
-    def _inverses(self) -> Attempts:
-        """For the equilibrium of a dense square matrix that may have no kernel."""
-        operator = self.operator
-        is_odd_and_skew = operator.stores_G and operator.is_skew and operator.n % 2
-        has_one_matrix = len(operator.parts) == 1
-        if self.storage == "dense" and has_one_matrix and operator.p == operator.q and not is_odd_and_skew:
-            yield _plainly(Invertible(self.task))
 
     def _ways_to_factor(self) -> Iterator[Factorisation]:
         """From the cheapest to the most stable."""
