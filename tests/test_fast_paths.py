@@ -277,3 +277,10 @@ def test_a_vector_update_is_the_same_on_every_backend(backend):
     squared_norm = float(kernels.combine(updated, -0.5, kernels.asarray(x), 3.0))
     assert distance(updated, 3 * x - y / 2) < 1e-12
     assert squared_norm == pytest.approx(NUMPY.squared_norm(3 * x - y / 2), rel=1e-13)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_step_size_beyond_float32_does_no_harm_in_a_zero_game(backend, dtype):
+    x = np.ones(60_000, dtype)
+    result = step(Game(sp.csr_array((60_000, 60_000), dtype=dtype)), x, 1e300, solver="minres", backend=backend)
+    assert distance(result.x, x) == 0

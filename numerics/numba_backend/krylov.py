@@ -30,20 +30,29 @@ def gather(
 
     If the rows have been reordered, ``places`` says where in y each belongs.
     """
+    one = uint64(1)
+    factor = data.dtype.type(scale)
     squares = 0.0
     for k in range(len(rows)):
         x = rows[k]
         y = out[k]
+        entry = uint64(starts[first])
         for i in range(uint64(first), uint64(end)):
+            row_end = uint64(starts[i + one])
             total = data.dtype.type(0)
-            for entry in range(uint64(starts[i]), uint64(starts[i + uint64(1)])):
+            # Two entries at a time. The compiler's own unrolling costs more to set up than a short row takes.
+            while entry + one < row_end:
+                total += data[entry] * x[indices[entry]] + data[entry + one] * x[indices[entry + one]]
+                entry += uint64(2)
+            if entry < row_end:
                 total += data[entry] * x[indices[entry]]
-            value = scale * total
+                entry += one
+            value = factor * total
             if places is None:
                 y[i] = value
             else:
                 y[places[i]] = value
-            squares += value * value
+            squares += np.float64(value) ** 2
     return squares
 
 

@@ -43,7 +43,7 @@ def kernel(
 
 
 def thread_count(work: int, most: int = THREADS) -> int:
-    """How many threads this much work can keep busy. One entry of a sparse matrix counts as 1."""
+    """How many threads so many nanoseconds of work can keep busy."""
     return max(1, min(most, THREADS, work // LEAST_WORK))
 
 

@@ -19,6 +19,9 @@ from refimpl.backend import Multiplier
 AFFORDABLE_BYTES = 1 << 27
 """A copy by rows is made if it takes at most these 128 MiB, or no more than two float64 states."""
 
+ENTRIES_PER_NANOSECOND = 3
+"""About the speed of a product that stays in the cache, which decides whether it is worth a second thread."""
+
 FEWEST_SORTED_ROWS = 20_000
 """The processor learns the lengths of fewer rows by heart."""
 
@@ -75,7 +78,7 @@ def _order_by_length(matrix: csr_array) -> Array | None:
 
 def _shares(matrix: csr_array | csc_array, most_threads: int) -> list[_Share]:
     """Ranges of rows or columns that hold about equally many entries."""
-    entry_ranges = split(matrix.nnz, work=matrix.nnz, most=most_threads)
+    entry_ranges = split(matrix.nnz, work=matrix.nnz // ENTRIES_PER_NANOSECOND, most=most_threads)
     cuts = np.array([first for first, _ in entry_ranges[1:]], matrix.indptr.dtype)
     edges = [0, *np.searchsorted(matrix.indptr, cuts).tolist(), len(matrix.indptr) - 1]
     starts = _unsigned(matrix.indptr)

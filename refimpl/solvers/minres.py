@@ -42,7 +42,7 @@ class Minres(Lsqr):
         operator = self.operator
         # A caller's operator is never given vectors less precise than the state, and a caller's budget no restart.
         may_mix = operator.is_skew and operator.storage != "matrix_free" and task.max_calls is None
-        if task.dtype == FLOAT64 and may_mix and operator.n >= _LARGE_GAME and task.stiffness < _MIXED_STIFFNESS:
+        if task.dtype == FLOAT64 and may_mix and operator.n >= _LARGE_GAME and 0 < task.stiffness < _MIXED_STIFFNESS:
             return _MIXED_ROUNDINGS * EPS[FLOAT32] * (1 + task.stiffness)
         return super().float32_gain()
 

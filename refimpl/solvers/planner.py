@@ -241,7 +241,7 @@ class _Planner:
         # The normal equations of two players would square the error of float32.
         n = self.operator.n
         is_large = self.operator.stores_G and n >= max(_LARGE_LU, _UNKNOWNS_PER_STATE * task.states)
-        return is_large and self.storage == "dense" and task.stiffness < _MIXED_STIFFNESS
+        return is_large and self.storage == "dense" and 0 < task.stiffness < _MIXED_STIFFNESS
 
     def _ways_to_factor(self) -> Iterator[Factorisation]:
         """From the cheapest to the most stable."""

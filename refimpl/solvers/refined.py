@@ -77,7 +77,8 @@ class IterativeSolver(RefinedSolver):
 
     def float32_gain(self) -> float | None:
         """The most that one correction in float32 is to shrink the residual by, or None to iterate in float64."""
-        if self.task.dtype == FLOAT32 and self.task.stiffness < FLOAT32_STIFFNESS:
+        # If G is zero, h may be too large for float32.
+        if self.task.dtype == FLOAT32 and 0 < self.task.stiffness < FLOAT32_STIFFNESS:
             return EPS[FLOAT32] / _BELOW_ROUNDING
         return None
 

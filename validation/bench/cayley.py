@@ -52,8 +52,10 @@ def _cases(plan: Plan) -> Iterator[_Case]:
 
 
 def _target(plan: Plan, case: _Case) -> float | None:
-    if not plan.compiled or case.eta != MILD_ETA or case.entries != _usual_entries(plan):
+    if case.eta != MILD_ETA or case.entries != _usual_entries(plan):
         return None
+    if not plan.compiled:
+        return 1 if case.dtype == FLOAT32 else None
     if plan.device:
         return 10
     if case.dtype != FLOAT64:
@@ -66,7 +68,7 @@ def textbook(library: ModuleType, G: Array, identity: Array, h: float) -> Array:
     return library.linalg.solve(identity + hG, identity - hG)
 
 
-def _peers(G: Array, eta: float, xp: ModuleType) -> dict[str, Runner]:
+def textbook_peers(G: Array, eta: float, xp: ModuleType) -> dict[str, Runner]:
     identity = xp.eye(G.shape[-1], dtype=G.dtype)
     peers: dict[str, Runner] = {xp.__name__: partial(textbook, xp, G, identity, eta / 2)}
     if find_spec("torch"):
@@ -98,7 +100,7 @@ def races(plan: Plan) -> Iterator[Race]:
             group=TITLE,
             case=f"{len(G):,} × {case.n}², {G.dtype}, η‖G‖ = {case.eta:g}",
             ours=partial(refimpl.cayley, G, case.eta, backend=plan.backend),
-            peers=_peers(G, case.eta, xp),
+            peers=textbook_peers(G, case.eta, xp),
             # The textbook line's own error grows like eps·η‖G‖.
             tolerance=100 * case.eta * np.finfo(case.dtype).eps,
             target=_target(plan, case),

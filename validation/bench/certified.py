@@ -36,11 +36,11 @@ def _race(n: int, eta: float) -> Race:
         ours=lambda: oracle.step(Game(G), x, eta).x,
         peers={"flint": by_flint},
         tolerance=1e-15,  # The oracle promises 4 eps.
-        target=20 if n >= 200 else None,
+        target=20 if n >= 200 else 2,
     )
 
 
 def races(plan: Plan) -> Iterator[Race]:
     if find_spec("flint"):
-        for n, eta in plan.cases((20, 1.0), (200, 1.0), (201, 1e12)):
+        for n, eta in plan.cases((20, 1.0), (20, 1e3), (200, 1.0), (201, 1e12)):
             yield _race(n, eta)

@@ -13,9 +13,12 @@ from validation.bench import (
     dense,
     equilibrium,
     frameworks,
+    games,
     krylov,
     repeated,
     schur,
+    shell,
+    single,
     timing,
     training,
 )
@@ -34,15 +37,20 @@ class Group(NamedTuple):
 
 
 GROUPS = {
+    "single": Group(single.races, (single.STEP, single.BUILD_AND_STEP, single.CAYLEY, single.STEPPER)),
     "cayley": Group(cayley.races, (cayley.TITLE,)),
     "krylov": Group(krylov.races, (krylov.AGAINST_CG, krylov.AGAINST_GMRES)),
     "dense": Group(dense.races, (dense.TWO_PLAYERS, dense.GENERAL)),
-    "schur": Group(schur.races, (schur.AGAINST_SCHUR, schur.AGAINST_EIGH, schur.TWO_PLAYERS)),
-    "solve": Group(equilibrium.races, (equilibrium.TITLE,)),
     "repeated": Group(repeated.races, (repeated.ADVANCE, repeated.STEPPER)),
+    "solve": Group(equilibrium.races, (equilibrium.TITLE,)),
+    "games": Group(games.races, (games.SQUARE, games.QUADRATIC, games.BOX, games.BATCH)),
+    "schur": Group(schur.races, (schur.AGAINST_SCHUR, schur.AGAINST_EIGH, schur.TWO_PLAYERS)),
     "oracle": Group(certified.races, (certified.TITLE,)),
     "training": Group(training.races, (training.ADAM, training.MIDPOINT)),
-    "frameworks": Group(frameworks.races, (frameworks.TORCH_CAYLEY, frameworks.TORCH_STEP, frameworks.JAX_CAYLEY)),
+    "frameworks": Group(
+        frameworks.races, (frameworks.TORCH_CAYLEY, frameworks.TORCH_STEP, frameworks.JAX_CAYLEY, frameworks.JAX_STEP)
+    ),
+    "command": Group(shell.races, (shell.TITLE,)),
 }
 """The groups of races that share a result file."""
 
@@ -50,7 +58,7 @@ WITH_OWN_FILE = {"cliffs": cliffs.main, "nash": nash.main}
 """The groups in which a call may be stopped at a time limit, so that their rows are of another kind."""
 
 ALL = (*GROUPS, *WITH_OWN_FILE)
-ON_DEVICE = ("cayley", "krylov", "dense")
+ON_DEVICE = ("single", "cayley", "krylov", "dense")
 
 
 def _line(row: Row) -> str:

@@ -24,6 +24,7 @@ class _Case(NamedTuple):
     eta: float
     dtype: np.dtype = FLOAT64
     target_on_host: float | None = None
+    built_beforehand: bool = False
 
 
 def _by_lu(solve: Callable[[Array, Array], Array], G: Array, x: Array, eta: float) -> Array:
@@ -33,7 +34,7 @@ def _by_lu(solve: Callable[[Array, Array], Array], G: Array, x: Array, eta: floa
     return 2 * solve(shifted, x) - x
 
 
-def _scipy_solve(M: Array, x: Array) -> Array:
+def scipy_solve(M: Array, x: Array) -> Array:
     """SciPy at its fastest. Mᵀ lies in memory as LAPACK wants it, so it is factored in place, with no checks."""
     factors = scipy.linalg.lu_factor(M.T, overwrite_a=True, check_finite=False)
     return scipy.linalg.lu_solve(factors, x, trans=1, check_finite=False)
@@ -52,14 +53,15 @@ def _race(plan: Plan, case: _Case) -> Race:
         G = backend.asarray(skew(case.n, case.dtype))
         build = partial(Game, G)
     x = backend.asarray(state(case.n, case.dtype))
+    game = build() if case.built_beforehand else None
 
     peers: dict[str, Runner] = {backend.xp.__name__: partial(_by_lu, backend.xp.linalg.solve, G, x, case.eta)}
     if not plan.device:
-        peers["scipy"] = partial(_by_lu, _scipy_solve, G, x, case.eta)
+        peers["scipy"] = partial(_by_lu, scipy_solve, G, x, case.eta)
     return Race(
         group=case.group,
-        case=f"n = {case.n}, {x.dtype}, η‖G‖ = {case.eta:g}",
-        ours=lambda: step(build(), x, case.eta, backend=backend).x,
+        case=f"n = {case.n}, {x.dtype}, η‖G‖ = {case.eta:g}" + ", on a built game" * case.built_beforehand,
+        ours=lambda: step(game or build(), x, case.eta, backend=backend).x,
         peers=peers,
         tolerance=1000 * case.eta * np.finfo(case.dtype).eps,
         target=None if plan.device else case.target_on_host,
@@ -76,6 +78,10 @@ def races(plan: Plan) -> Iterator[Race]:
         _Case(TWO_PLAYERS, 4000, eta=10, target_on_host=2.5),
         _Case(TWO_PLAYERS, 2000, eta=10, dtype=FLOAT32),
         _Case(TWO_PLAYERS, 2000, eta=1e9),
-        _Case(GENERAL, 2000, eta=10),
+        *(
+            _Case(GENERAL, n, eta=10, target_on_host=1.5, built_beforehand=built)
+            for built in (True, False)
+            for n in (1000, 2000, 4000)
+        ),
     ):
         yield _race(plan, case)

@@ -45,7 +45,7 @@ def _race(name: str, A: sp.spmatrix, backend: str, target: float | None) -> Race
 def races(plan: Plan) -> Iterator[Race]:
     for size in plan.cases(2000, 100_000):
         A = sparse_payoff(size, "random") + sp.identity(size)
-        yield _race(f"random and well conditioned, {size:,} a player", A, plan.backend, None)
+        yield _race(f"random and well conditioned, {size:,} a player", A, plan.backend, target=1.5)
     if plan.data is None:
         return
     for name, target in REAL_MATRICES.items():

@@ -17,6 +17,7 @@ from validation.bench.timing import Race, Runner
 TORCH_CAYLEY = "PyTorch cayley"
 TORCH_STEP = "PyTorch step"
 JAX_CAYLEY = "JAX cayley"
+JAX_STEP = "JAX step"
 
 LARGE_ENTRIES = 2**20
 """In a large batch: enough that the fixed cost of a call does not count."""
@@ -50,7 +51,8 @@ class _Case(NamedTuple):
 
 def _cases(plan: Plan, small: tuple[int, ...], large: tuple[int, ...]) -> tuple[_Case, ...]:
     small_batches = [_Case(SMALL_BATCH, n) for n in small]
-    return plan.cases(*small_batches, *(_Case(LARGE_ENTRIES // n**2, n) for n in large))
+    large_batches = [_Case(LARGE_ENTRIES // n**2, n) for n in large]
+    return plan.cases(*small_batches, *large_batches, _Case(1, 64), _Case(1, 256))
 
 
 def _skew(gradient: Array) -> Array:
@@ -71,8 +73,7 @@ def _torch_races(plan: Plan) -> Iterator[Race]:
     def backward(forward: Callable[[], torch.Tensor], inputs: list[torch.Tensor], cotangent: Array) -> Runner:
         return lambda: _skew(torch.autograd.grad(forward(), inputs, torch.from_numpy(cotangent))[0].numpy())
 
-    cases = _cases(plan, small=(4, 16, 32, 64), large=(2, 4, 8, 16, 24, 32, 64))
-    for case in cases if plan.quick else (*cases, _Case(1, 64), _Case(1, 256)):
+    for case in _cases(plan, small=(4, 16, 32, 64), large=(2, 4, 8, 16, 24, 32, 64)):
         G = torch.from_numpy(case.stack()).requires_grad_()
         timed = partial(backward, inputs=[G], cotangent=case.random(case.n, case.n))
         ours = timed(partial(numerics.torch.cayley, G, MILD_ETA))
@@ -110,6 +111,16 @@ def _jax_races(plan: Plan) -> Iterator[Race]:
         ours = timed(partial(numerics.jax.cayley, eta=MILD_ETA))
         peer = timed(partial(textbook, jax.numpy, identity=jax.numpy.eye(case.n), h=MILD_ETA / 2))
         yield Race(JAX_CAYLEY, str(case), ours, {"jax": peer}, TOLERANCE)
+
+    for case in _cases(plan, small=(4, 32), large=(4, 32)):
+        x = jax.device_put(case.random(case.n))
+        columns = x[..., None]  # JAX takes a stack of right sides only as matrices.
+        timed = partial(backward, G=jax.device_put(case.stack()))
+        cotangent = jax.device_put(case.random(1, case.n)[:, 0])
+        ours = timed(partial(numerics.jax.step, c=None, x=x, eta=MILD_ETA), cotangent=cotangent)
+        by_solve = partial(_textbook_step, jax.numpy, identity=jax.numpy.eye(case.n), x=columns, h=MILD_ETA / 2)
+        peer = timed(by_solve, cotangent=cotangent[..., None])
+        yield Race(JAX_STEP, str(case), ours, {"jax": peer}, TOLERANCE)
 
 
 def races(plan: Plan) -> Iterator[Race]:

@@ -39,8 +39,8 @@ def _targets(plan: Plan, case: _Case) -> dict[str, float]:
     if plan.device:
         return {AGAINST_GMRES: 3}
     if case.unknowns == LARGE_ON_HOST:
-        return {AGAINST_GMRES: 8, AGAINST_CG: 1.5}
-    return {}
+        return {AGAINST_GMRES: 8, AGAINST_CG: 2.5}
+    return {AGAINST_CG: 2.5} if case.unknowns > LARGE_ON_HOST else {}
 
 
 def _races(plan: Plan, case: _Case) -> dict[str, Race]:
@@ -105,5 +105,5 @@ def races(plan: Plan) -> Iterator[Race]:
         yield from _races(plan, case).values()
     if not plan.quick and not plan.device:
         # At these sizes only the faster peer runs.
-        for unknowns in (10 * large, 50 * large):
-            yield _races(plan, _Case(unknowns, "grid", 10))["cg"]
+        for case in (_Case(10 * large, "random", 10), _Case(10 * large, "grid", 10), _Case(50 * large, "grid", 10)):
+            yield _races(plan, case)["cg"]

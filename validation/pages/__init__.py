@@ -20,7 +20,6 @@ PARTS: dict[str, Callable[..., str]] = {
     "summary-of-speed": summary.speed,
     "experiment": experiments.tables,
     "bench": benchmarks.group,
-    "lost-races": benchmarks.lost_races,
     "cliffs": benchmarks.sparse_games,
     "nash": mixed.tables,
     "table": checks.table,
@@ -42,11 +41,12 @@ def filled(page: str) -> str:
 
 
 def main() -> int:
-    """Rewrite the pages, and the pictures of the experiments."""
-    from validation.pages import figures  # Only the pictures need matplotlib.
+    """Rewrite the pages, the chart of the benchmarks and the pictures of the experiments."""
+    from validation.pages import figures, ratios  # Only the pictures need matplotlib.
 
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         storage.write_text(page, filled(page.read_text("utf-8")))
+    ratios.draw(ROOT / "docs" / "figures" / "ratios.png")
     for name in EXPERIMENTS:
         result = storage.recorded(name)
         for kind in experiments.picture_kinds(result):

@@ -21,8 +21,8 @@ def _target(row: Row) -> str:
     return f"{row['target']:g}{missed}"
 
 
-def _cells(row: Row) -> dict[str, str]:
-    """One race's row, by heading."""
+def _cells(row: Row, on_numpy: Row | None) -> dict[str, str]:
+    """One race's row, by heading. ``on_numpy`` is the same race on the default backend."""
     seconds = row["seconds"]
     return {
         row["group"]: row["case"],
@@ -30,15 +30,18 @@ def _cells(row: Row) -> dict[str, str]:
         "peer": row["peer"],
         "times as fast": f"{row['ratio']:.3g}",
         "target": _target(row),
+        "on NumPy": "" if on_numpy is None else f"{on_numpy['ratio']:.3g}",
+        "its target": "" if on_numpy is None else _target(on_numpy),
         "copies": f"{seconds['ours'] / seconds['copy']:.1f}" if "copy" in seconds else "",
         "first call, s": f"{row['first_call']:.2g}",
         "peak MB": f"{row['peak_bytes'] / 1e6:.3g}",
     }
 
 
-def _table(rows: list[Row]) -> str:
+def _table(rows: list[Row], default_rows: list[Row]) -> str:
     """The races of one title, without the columns that none of them fills."""
-    cells = [_cells(row) for row in rows]
+    on_numpy = {(row["group"], row["case"]): row for row in default_rows}
+    cells = [_cells(row, on_numpy.get((row["group"], row["case"]))) for row in rows]
     headings = [heading for heading in cells[0] if any(own[heading] for own in cells)]
     return markdown([headings, *([own[heading] for heading in headings] for own in cells)])
 
@@ -48,6 +51,9 @@ def group(backend: str, *names: str) -> str:
     recorded = recorded_rows(backend)
     if not any(row["group"] in GROUPS[name].tables for name in names for row in recorded):
         return _NOT_RECORDED
+    # The default backend's ratios stand beside numba's.
+    has_default = backend == "numba" and (storage.RESULTS / "bench-numpy.json").exists()
+    default_rows = recorded_rows("numpy") if has_default else []
     tables = []
     origins = []
     for name in names:
@@ -55,18 +61,9 @@ def group(backend: str, *names: str) -> str:
             rows = [row for row in recorded if row["group"] == title]
             if not rows:
                 raise ValueError(f"bench-{backend}.json has no table {title!r}. Run the group {name!r} with its peers.")
-            tables.append(_table(rows))
+            tables.append(_table(rows, default_rows))
             origins.append(measured_on(**rows[0]["origin"]))
     return "\n\n".join([*tables, *dict.fromkeys(origins)])
-
-
-def lost_races(backend: str) -> str:
-    """Every race in which a peer was faster."""
-    table = [["call", "case", "peer", "times as fast"]]
-    for row in recorded_rows(backend):
-        if row["ratio"] < 1:
-            table.append([row["group"], row["case"], row["peer"], f"{row['ratio']:.3g}"])
-    return markdown(table)
 
 
 def sparse_games() -> str:
