@@ -27,7 +27,7 @@ def banded(n):
 def work(backend):
     """Enough of each kernel to start its threads."""
     R = cayley(np.tile(skew(6), (30_000, 1, 1)), 2, backend=backend)
-    x = step(Game.bilinear(banded(100_000)), np.ones(200_003), 1, solver="minres", backend=backend).x
+    x = step(Game.bilinear(banded(250_000)), np.ones(500_003), 1, solver="minres", backend=backend).x
     return float(R.sum()), float(x.sum())
 
 

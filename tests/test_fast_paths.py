@@ -171,10 +171,10 @@ def test_a_large_sparse_step_meets_its_tolerance_through_float32(backend, eta):
 
 @pytest.mark.parametrize(("dtype", "promise"), [(np.float64, 1e-12), (np.float32, 1e-4)])
 @pytest.mark.parametrize(("count", "n"), [(1, 5), (3, 16), (40, 17), (40, 33), (1, 65), (6, 128), (1, 129), (2, 300)])
-def test_cayley_is_orthogonal_where_elimination_by_blocks_is_not(backend, count, n, dtype, promise):
+def test_cayley_is_orthogonal_where_elimination_by_halves_is_not(backend, count, n, dtype, promise):
     for G in (rank_two(n), skew(n)):
         stack = frozen(np.tile(G.astype(dtype), (count, 1, 1)))
-        for eta in (0.1, 8.0, 30.0, 60.0, 128.0, 250.0):
+        for eta in (0.1, 8.0, 30.0, 60.0, 128.0, 250.0, 5000.0):
             # One matrix of each stack is far stiffer than the others.
             etas = np.full(count, eta)
             etas[1:2] *= 1e4
@@ -183,7 +183,7 @@ def test_cayley_is_orthogonal_where_elimination_by_blocks_is_not(backend, count,
             assert R.flags.c_contiguous
             assert orthogonality(R) <= promise
             exact = np.linalg.solve(np.eye(n) + eta / 2 * stack[0].astype(float), 2 * np.eye(n)) - np.eye(n)
-            assert abs(R[0] - exact).max() <= promise
+            assert abs(R[0] - exact).max() <= promise * max(1, eta / 250)
 
 
 @pytest.mark.parametrize("n", [4, 100, 450])

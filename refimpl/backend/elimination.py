@@ -12,10 +12,12 @@ import numpy as np
 from scipy.linalg import lapack
 
 from refimpl._core.arrays import FLOAT32, FLOAT64, Array
-from refimpl.backend.limits import LARGEST_UNBLOCKED
 
 _MANY = 32
 """From this many matrices on, LAPACK's cost for each call outweighs n passes of NumPy over all."""
+
+_LARGEST_TOGETHER = 16
+"""Above this size, two halves and their products are faster than those passes."""
 
 _LARGEST_FOR_LAPACK = 64
 """Above this size, two halves and their products are faster than LAPACK's inverse."""
@@ -31,7 +33,7 @@ def laid_out(stack: Array) -> Array:
 
     For many tiny matrices that has the batch as the innermost axis, so that NumPy's loops are long.
     """
-    if len(stack) >= _MANY and stack.shape[-1] <= LARGEST_UNBLOCKED:
+    if len(stack) >= _MANY and stack.shape[-1] <= _LARGEST_TOGETHER:
         return _batch_last(stack).transpose(2, 0, 1)
     return np.ascontiguousarray(stack)
 
@@ -40,10 +42,15 @@ def _batch_last(stack: Array) -> Array:
     return np.ascontiguousarray(stack.transpose(1, 2, 0))
 
 
+def is_halved(stack: Array) -> bool:
+    """Whether these matrices may be inverted by halves. That can lose h³‖G‖³ eps, so the caller checks the result."""
+    return stack.shape[-1] > (_LARGEST_TOGETHER if len(stack) >= _MANY else _LARGEST_FOR_LAPACK)
+
+
 def invert(stack: Array) -> None:
     """With NumPy and SciPy alone."""
     if len(stack) >= _MANY:
-        invert_by_halves(stack, _invert_together, LARGEST_UNBLOCKED)
+        invert_by_halves(stack, _invert_together, _LARGEST_TOGETHER)
     else:
         invert_by_halves(stack, _invert_each, _LARGEST_FOR_LAPACK)
 

@@ -18,9 +18,6 @@ loss to some hundreds of eps in float64 and some tens in float32, well inside th
 UNPIVOTED_SIZE = 64
 """The largest n for which those limits hold. In the worst case the loss grows like n, so past it they shrink."""
 
-LARGEST_UNBLOCKED = 16
-"""Larger matrices may be inverted by blocks. That can lose h³‖G‖³ eps, so the caller checks the result."""
-
 INVERTIBLE = 0.01
 """The largest eps·‖hG‖_F that a kernel takes on. It is about the error of the inverse, which polishing must remove."""
 

@@ -15,8 +15,8 @@ from refimpl.backend import Backend, resolve
 from refimpl.backend.elimination import laid_out
 from refimpl.linear.cayley_methods import transform
 
-HOST_BLOCK = 1 << 17
-"""The most entries handled at once on the host, which keeps temporary arrays small beside the result."""
+HOST_BLOCK = 1 << 19
+"""The most bytes handled at once on the host, which keeps temporary arrays small, and in the cache."""
 
 DEVICE_BLOCKS = 16
 """A GPU pays for every launch, so it takes a batch in this many blocks, whose temporary arrays are still small."""
@@ -131,7 +131,7 @@ def blocks_of(count: int, stack: Array) -> Iterator[slice]:
     if on_device(stack):
         length = max(1, len(stack) // DEVICE_BLOCKS, LEAST_DEVICE_BLOCK // entries)
     else:
-        length = max(1, HOST_BLOCK // entries)
+        length = max(1, HOST_BLOCK // (entries * stack.itemsize))
     for start in range(0, count, length):
         yield slice(start, start + length)
 

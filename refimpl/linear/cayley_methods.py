@@ -16,7 +16,8 @@ import numpy as np
 
 from refimpl._core.arrays import EPS, FLOAT32, FLOAT64, Array, namespace, on_device, peak, power_of_two
 from refimpl.backend import Backend
-from refimpl.backend.limits import LARGEST_UNBLOCKED, MOST_POLISHING_STEPS, UNPIVOTED
+from refimpl.backend.elimination import is_halved
+from refimpl.backend.limits import MOST_POLISHING_STEPS, UNPIVOTED
 
 MILD = {FLOAT64: 64.0, FLOAT32: 16.0}
 """Up to this stiffness, the error of a pivoted LU in the same precision is too small to check for."""
@@ -30,8 +31,8 @@ POLISHABLE_STIFFNESS = 1e15
 POLISHED_DEFECT = 1e-8
 """About √eps: the step that measured such a defect has also squared it, down to rounding level."""
 
-SAFE_FOR_BLOCKS = 4.0
-"""Up to this stiffness, the h³‖G‖³ eps that inversion by blocks can lose is too small to check for."""
+SAFE_FOR_HALVES = 4.0
+"""Up to this stiffness, the h³‖G‖³ eps that inversion by halves can lose is too small to check for."""
 
 PROBES = 8
 PROBED_DEFECT = 256
@@ -54,23 +55,23 @@ def transform(G: Array, h: Array, backend: Backend) -> Array:
     # An overflow or a singular matrix shows as inf or NaN. Each comparison below counts those as failing.
     with np.errstate(all="ignore"):
         if backend.xp is not np or not _is_ordinary(h):
-            return _with_pivoting(G, h, backend)
+            return _when_stiff(G, h, backend)
         hG = G * h.astype(G.dtype)[:, None, None]
         squared_stiffness = peak(_squared_stiffness(hG))
         # No row is longer than the stiffness, which is the quicker to find.
         limit = UNPIVOTED[G.dtype]
         too_stiff = _NONE if squared_stiffness <= limit else _exceeding(np.einsum("kij,kij->ki", hG, hG), limit)
         if len(too_stiff) > len(G) / 2:
-            return _with_pivoting(G, h, backend)
+            return _when_stiff(G, h, backend)
 
         R = _by_inverse(hG, backend.unpivoted_inverse)
-        if G.shape[-1] > LARGEST_UNBLOCKED and not squared_stiffness <= SAFE_FOR_BLOCKS**2:
+        if is_halved(G) and not squared_stiffness <= SAFE_FOR_HALVES**2:
             Z = _probes(G.shape[-1], G.dtype)
             defects = R.swapaxes(1, 2) @ (R @ Z) - Z
             inaccurate = _exceeding(defects.reshape(len(G), -1), PROBED_DEFECT * EPS[G.dtype])
             too_stiff = np.union1d(too_stiff, inaccurate) if len(too_stiff) else inaccurate
         if len(too_stiff):
-            R[too_stiff] = _with_pivoting(G[too_stiff], h[too_stiff] if len(h) > 1 else h, backend)
+            R[too_stiff] = _when_stiff(G[too_stiff], h[too_stiff] if len(h) > 1 else h, backend)
         return R
 
 
@@ -87,8 +88,7 @@ def _exceeding(rows: Array, limit: float) -> Array:
     """The indices of the rows that have an entry larger than ``limit`` in size, or NaN."""
     if peak(rows) <= limit:
         return _NONE
-    entries = np.flatnonzero(~(abs(rows) <= limit))
-    return np.unique(entries // rows.shape[1])
+    return np.flatnonzero(~(abs(rows) <= limit).all(axis=1))
 
 
 @lru_cache(maxsize=16)
@@ -96,17 +96,22 @@ def _probes(n: int, dtype: np.dtype) -> Array:
     return np.random.default_rng(0).standard_normal((n, PROBES)).astype(dtype)
 
 
-def _with_pivoting(G: Array, h: Array, backend: Backend) -> Array:
+def _when_stiff(G: Array, h: Array, backend: Backend) -> Array:
+    """R at any stiffness. It may be float64 where G is float32."""
     xp = backend.xp
     h = xp.broadcast_to(xp.asarray(h), (len(G),))
-    hG = xp.ascontiguousarray(G) * h[:, None, None]
+    hG = G * h[:, None, None]
     stiffness = xp.sqrt(_squared_stiffness(hG))
-    if float(stiffness.max()) <= MILD[G.dtype]:
+    stiffest = float(stiffness.max())
+    if stiffest <= MILD[G.dtype]:
         return _by_inverse(hG.astype(G.dtype, copy=False), backend.inverse)
 
     # Otherwise the work is in float64. For a float32 result, that alone makes far stiffer matrices mild.
-    R = _by_inverse(hG, backend.inverse)
-    mild = stiffness <= MILD[FLOAT64] * EPS[G.dtype] / EPS[FLOAT64]
+    precision_to_spare = EPS[G.dtype] / EPS[FLOAT64]
+    if xp is np and stiffest <= SAFE_FOR_HALVES * precision_to_spare ** (1 / 3):
+        return _by_inverse(hG, backend.unpivoted_inverse)
+    R = _by_inverse(xp.ascontiguousarray(hG), backend.inverse)
+    mild = stiffness <= MILD[FLOAT64] * precision_to_spare
     pending = xp.flatnonzero(~mild)
     for _ in range(MOST_POLISHING_STEPS):
         if not len(pending):
