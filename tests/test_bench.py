@@ -72,3 +72,15 @@ def test_a_refusal_is_shown_as_one(error, shown, monkeypatch):
 def test_a_case_that_takes_too_long_is_stopped():
     (row,) = cliffs.measure_all([cliffs.Case("3-D grid", 100_000, 1e12)], "numpy", time_limit=0)
     assert row["outcome"] == "out of time"
+
+
+@pytest.mark.parametrize("backend_name", ["numba", "numpy", "cupy"])
+def test_the_chart_has_every_recorded_race(backend_name):
+    pytest.importorskip("matplotlib", reason="the validation extra is not installed")
+    from validation.pages.ratios import ratios_by_title
+
+    charted = ratios_by_title(backend_name)
+    nash = charted.pop("nash", [])
+    recorded = storage.recorded(f"bench-{backend_name}")["rows"]
+    assert sorted(ratio for ratios in charted.values() for ratio in ratios) == sorted(row["ratio"] for row in recorded)
+    assert bool(nash) == (backend_name == storage.recorded("bench-nash")["backend"])

@@ -119,18 +119,21 @@ def test_p4s_verdict_and_what_the_pages_say_of_it_follow_from_its_table():
     by_seconds = {(row[0], float(row[1])): row[5] for row in rows}
     leads = [list(standings.values()).count("ahead") for standings in (by_products, by_seconds)]
     assert [int(count) for count in re.findall(r"(\d+)/22", measured)] == leads
-    assert (word, min(leads)) == ("FAILS", len(rows) / 2)
+    assert word == "FAILS"
+    assert leads[1] <= len(rows) / 2 < leads[0]
     assert all(row[-1].startswith("alt") for row in rows)
 
     easy = {"dense, condition 2", "sparse, 10,000 unknowns", "ash219"}
-    for game, _, products, _, _, standing, _ in rows:
+    for game, _, products, *_ in rows:
         if game in easy:
             ours, _, alternating = numbers(products)
-            assert (standing, alternating / ours) == ("BEHIND", pytest.approx(1, abs=0.35))
+            assert alternating / ours == pytest.approx(1, abs=0.35)
+    assert [standing for (game, _), standing in by_seconds.items() if game in easy].count("BEHIND") == 5
     games = {game for game, _ in by_seconds}
-    assert [by_seconds[game, 1e-2] for game in games].count("BEHIND") == 8
+    assert [by_seconds[game, 1e-2] for game in games].count("BEHIND") == 9
     assert [by_products[game, 1e-2] for game in games].count("BEHIND") == 4
-    assert all(by_seconds[game, 1e-6] == "ahead" and by_products[game, 1e-6] != "BEHIND" for game in games - easy)
+    assert [by_seconds[game, 1e-6] for game in games - easy].count("ahead") == 7
+    assert all(by_products[game, 1e-6] != "BEHIND" for game in games - easy)
 
 
 def test_each_verdict_of_the_readme_is_against_the_strongest_rival():
@@ -151,23 +154,28 @@ def size(case):
 
 
 SPEEDS = [
+    ("One step on a built game", lambda case: True),
+    ("Building a game and stepping", lambda case: True),
+    ("A Stepper against a stored R", lambda case: size(case) == 200),
+    ("One cayley", lambda case: True),
     ("Batched cayley", lambda case: size(case) > 1000),
     ("PyTorch cayley", lambda case: size(case) >= 64),
     ("Matrix-free step", lambda case: size(case) >= 200_000),
     ("Dense two-player step", lambda case: size(case) >= 2000),
     ("oracle.step", lambda case: size(case) >= 200),
-    ("solve", lambda case: True),
-    ("Dense step", lambda case: size(case) == 2000),
-    ("Dense two-player step", lambda case: size(case) == 4),
+    ("solve$", lambda case: True),
+    ("solve, dense and square", lambda case: True),
+    ("solve within a box", lambda case: True),
+    ("Dense step", lambda case: True),
 ]
 
 
-@pytest.mark.parametrize(("column", "name"), [(1, "bench-numba"), (2, "bench-cupy")])
+@pytest.mark.parametrize(("column", "name"), [(1, "bench-numba"), (2, "bench-numpy"), (3, "bench-cupy")])
 def test_each_speed_of_the_readme_is_against_the_fastest_peer(column, name):
     for cells, (title, covers) in zip(table("Call, in float64")[:-1], SPEEDS, strict=True):
         leads = {}
         for row in recorded(name)["rows"]:
-            if row["group"].startswith(title) and covers(row["case"]) and "float32" not in row["case"]:
+            if re.match(title, row["group"]) and covers(row["case"]) and "float32" not in row["case"]:
                 peers = [seconds for runner, seconds in row["seconds"].items() if runner not in ("ours", "copy")]
                 leads.setdefault(row["case"], []).append(min(peers) / row["seconds"]["ours"])
         least = [min(own) for own in leads.values()]

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from validation import storage
-from validation.bench import cayley, certified, dense, equilibrium, frameworks, krylov
+from validation.bench import cayley, certified, dense, equilibrium, frameworks, games, krylov, single
 from validation.bench.nash.peers import PEERS
 from validation.bench.timing import Row
 from validation.experiments.records import TaskResult
@@ -180,11 +180,25 @@ class _Speed(NamedTuple):
 
 
 _SPEEDS = (
+    _Speed("One `step` on a built game, n = 6 to 150", (single.STEP,), "", "numba solves and checks in one kernel"),
+    _Speed("The same with building the `Game`", (single.BUILD_AND_STEP,), "", "It copies and checks G"),
+    _Speed(
+        "A `Stepper` at n = 200",
+        (single.STEPPER,),
+        "n = 200,",
+        "The same product, plus the midpoint and an error bound",
+    ),
+    _Speed(
+        "One `cayley`, n = 4 to 1000",
+        (single.CAYLEY,),
+        ".*float64",
+        "One kernel, and from n = 129 inversion by matrix products",
+    ),
     _Speed(
         "`cayley` on a large stack, n = 2 to 32",
         (cayley.TITLE,),
         r"(?!1 ×|1,000 ×).*float64",
-        "One compiled kernel for the whole stack",
+        "numba and CuPy have one kernel for the whole stack",
     ),
     _Speed(
         "`numerics.torch.cayley` with its gradient, in float32, on 64 or more matrices",
@@ -196,7 +210,7 @@ _SPEEDS = (
         "A matrix-free step, from 200,000 unknowns",
         (krylov.AGAINST_CG, krylov.AGAINST_GMRES),
         r"[\d,]{7,} unknowns.*float64",
-        "A short recurrence in fused kernels",
+        "A short recurrence in fused kernels, in float32 where the step is mild",
     ),
     _Speed(
         "A dense two-player step, from n = 2000",
@@ -211,13 +225,14 @@ _SPEEDS = (
         "Exact residuals in BLAS, not 128-bit arithmetic",
     ),
     _Speed("`solve` on sparse games", (equilibrium.TITLE,), "", "It gains where the game is badly conditioned"),
-    _Speed("A general dense step, n = 2000", (dense.GENERAL,), "", "The peer's LU, plus checks and an error bound"),
     _Speed(
-        "One step at n = 4, with no `Stepper`",
-        (dense.TWO_PLAYERS,),
-        "n = 4,",
-        "The checks cost more than the solve",
+        "`solve` on a dense square game",
+        (games.SQUARE,),
+        "",
+        "The peer's LU, plus a test for a kernel and an error estimate",
     ),
+    _Speed("`solve` within a box", (games.BOX,), "", "A general method, whose fixed cost a small game does not repay"),
+    _Speed("A general dense step, from n = 1000", (dense.GENERAL,), "", "An LU in float32, refined in float64"),
 )
 
 _PEER_NAMES = {
@@ -227,6 +242,7 @@ _PEER_NAMES = {
     "cupy": "CuPy",
     "flint": "python-flint",
     "lsqr twice": "`lsqr`",
+    "stored R": "a stored R",
     "cg": "`cg`",
     "gmres": "`gmres`",
 }
@@ -252,23 +268,22 @@ def _speed_cell(speed: _Speed, recorded: list[Row]) -> str:
 
 
 def speed() -> str:
-    """How many times as fast as its fastest peer each call is, on the CPU and on the GPU."""
-    cpu = recorded_rows("numba")
-    gpu = recorded_rows("cupy")
-    release = gpu[0]["origin"]["versions"]["refimpl"]
-    table = [["Call, in float64 unless stated", "CPU, numba", f"GPU, CuPy, release {release}", "Why"]]
+    """How many times as fast as its fastest peer each call is, on each backend."""
+    runs = [recorded_rows(backend) for backend in ("numba", "numpy", "cupy")]
+    release = runs[-1][0]["origin"]["versions"]["refimpl"]
+    table = [["Call, in float64 unless stated", "numba", "NumPy, the default", f"GPU, release {release}", "Why"]]
     for speed in _SPEEDS:
-        table.append([speed.label, _speed_cell(speed, cpu), _speed_cell(speed, gpu), speed.reason])
+        table.append([speed.label, *(_speed_cell(speed, rows) for rows in runs), speed.reason])
     table.append(_nash_row())
     return marked_up(table)
 
 
 def _nash_row() -> list[str]:
-    games = storage.recorded("bench-nash")["large"]
-    ratios = [mixed.ratio(game, PEERS).value for game in games]
+    large = storage.recorded("bench-nash")["large"]
+    ratios = [mixed.ratio(game, PEERS).value for game in large]
     cell = (
         f"{_rounded(min(ratios), 2)} to {_rounded(max(ratios), 2)}, with a geometric mean of "
-        f"{mixed.mean_ratio(games, PEERS)} (the best of HiGHS, Clarabel and regret matching)"
+        f"{mixed.mean_ratio(large, PEERS)} (the best of HiGHS, Clarabel and regret matching)"
     )
     reason = "It works on the strategies that are played, with one dense factorisation an iteration"
-    return ["`nash` on 500 to 3,000 strategies", cell, "not run", reason]
+    return ["`nash` on 500 to 3,000 strategies", cell, "not run", "not run", reason]
