@@ -55,14 +55,14 @@ def transform(G: Array, h: Array, backend: Backend) -> Array:
     # An overflow or a singular matrix shows as inf or NaN. Each comparison below counts those as failing.
     with np.errstate(all="ignore"):
         if backend.xp is not np or not _is_ordinary(h):
-            return _when_stiff(G, h, backend)
+            return _at_any_stiffness(G, h, backend)
         hG = G * h.astype(G.dtype)[:, None, None]
         squared_stiffness = peak(_squared_stiffness(hG))
         # No row is longer than the stiffness, which is the quicker to find.
         limit = UNPIVOTED[G.dtype]
         too_stiff = _NONE if squared_stiffness <= limit else _exceeding(np.einsum("kij,kij->ki", hG, hG), limit)
         if len(too_stiff) > len(G) / 2:
-            return _when_stiff(G, h, backend)
+            return _at_any_stiffness(G, h, backend)
 
         R = _by_inverse(hG, backend.unpivoted_inverse)
         if is_halved(G) and not squared_stiffness <= SAFE_FOR_HALVES**2:
@@ -71,7 +71,7 @@ def transform(G: Array, h: Array, backend: Backend) -> Array:
             inaccurate = _exceeding(defects.reshape(len(G), -1), PROBED_DEFECT * EPS[G.dtype])
             too_stiff = np.union1d(too_stiff, inaccurate) if len(too_stiff) else inaccurate
         if len(too_stiff):
-            R[too_stiff] = _when_stiff(G[too_stiff], h[too_stiff] if len(h) > 1 else h, backend)
+            R[too_stiff] = _at_any_stiffness(G[too_stiff], h[too_stiff] if len(h) > 1 else h, backend)
         return R
 
 
@@ -96,8 +96,8 @@ def _probes(n: int, dtype: np.dtype) -> Array:
     return np.random.default_rng(0).standard_normal((n, PROBES)).astype(dtype)
 
 
-def _when_stiff(G: Array, h: Array, backend: Backend) -> Array:
-    """R at any stiffness. It may be float64 where G is float32."""
+def _at_any_stiffness(G: Array, h: Array, backend: Backend) -> Array:
+    """R, which may be float64 where G is float32."""
     xp = backend.xp
     h = xp.broadcast_to(xp.asarray(h), (len(G),))
     hG = G * h[:, None, None]

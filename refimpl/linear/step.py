@@ -110,7 +110,7 @@ def step(
 class Stepper:
     """Repeated steps of one size on one game. ``stepper(x)`` is ``step(game, x, eta, …)``, up to rounding.
 
-    It takes the parameters of :func:`step`, and factors once. Up to 512 unknowns, the default solver stores the step
+    It takes the parameters of :func:`step`, and factors once. Up to 500 unknowns, the default solver stores the step
     as a matrix, so that a call costs one product. A copy, or one loaded from a pickle, factors again.
 
     Examples

@@ -18,7 +18,7 @@ from refimpl.solvers.planes import Planes
 _ALWAYS_STORED = 32
 """Up to this many unknowns, a whole inverse costs less than a plan."""
 
-_LARGEST_STORED = 512
+_LARGEST_STORED = 500
 _STATES_PER_UNKNOWN = 4
 """Up to that many, where it takes 2 MB, storing has paid for itself after a few states for each unknown."""
 

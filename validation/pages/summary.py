@@ -243,6 +243,8 @@ _PEER_NAMES = {
     "flint": "python-flint",
     "lsqr twice": "`lsqr`",
     "stored R": "a stored R",
+    "bvls": "`lsq_linear`",
+    "trf": "`lsq_linear`",
     "cg": "`cg`",
     "gmres": "`gmres`",
 }
