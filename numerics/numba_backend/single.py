@@ -57,8 +57,8 @@ def _transform(
     largest_squared_row = unpivoted * min(1, limits.UNPIVOTED_SIZE / n)
     failures = 0
     for k in range(start, end):
-        is_skew = _form_system(G[k], R.dtype.type(h[k if len(h) > 1 else 0]), skew_tolerance, M)
-        done[k] = is_skew
+        half_step = R.dtype.type(h[k if len(h) > 1 else 0])
+        done[k] = _form_system(G[k], half_step, skew_tolerance, M)
         for i in range(n):
             # Leave out the 1 on the diagonal. NaN fails too.
             done[k] &= _dot(M[i], M[i], n) - 1 <= largest_squared_row
@@ -66,6 +66,7 @@ def _transform(
             failures += 1
             continue
         _invert(M)
+        # R = 2(I + hG)⁻¹ − I.
         for i in range(n):
             for j in range(n):
                 R[k, i, j] = M[i, j] + M[i, j]
@@ -95,13 +96,22 @@ def _form_system(G: Array, h: float, skew_tolerance: float, M: Array) -> bool:
 
 
 @kernel()
+def _divide_rounding_up(count: int, group: int) -> int:
+    return (count + group - 1) // group
+
+
+@kernel()
 def _work_space(n: int, like: Array) -> Array:
     """Room for an n × n matrix of this array's precision, with the identity around it."""
     lanes = BYTES // like.itemsize
-    rows = -(-n // PIVOTS) * PIVOTS
+    rows = _divide_rounding_up(n, PIVOTS) * PIVOTS
     # With an odd number of vectors in a row, a column is spread evenly over the sets of the cache.
-    vectors = -(-rows // lanes) | 1
-    M = aligned_vectors(rows * vectors, like)[: rows * vectors * lanes].reshape(rows, vectors * lanes)
+    vectors = _divide_rounding_up(rows, lanes)
+    if vectors % 2 == 0:
+        vectors += 1
+    columns = vectors * lanes
+    space = aligned_vectors(rows * vectors, like)
+    M = space[: rows * columns].reshape(rows, columns)
     for i in range(n, rows):
         M[i, i] = 1
     return M
@@ -117,6 +127,7 @@ def _invert(M: Array) -> None:
     factors = np.empty((rows, PIVOTS), M.dtype)
     for k in range(0, rows, PIVOTS):
         _eliminate_among_pivot_rows(M, k)
+        # Each other row loses the multiples of the pivot rows that clear its entries in their columns.
         for i in range(rows):
             for j in range(PIVOTS):
                 if k <= i < k + PIVOTS:
@@ -130,11 +141,12 @@ def _invert(M: Array) -> None:
 @kernel()
 def _vectors_in_use(M: Array) -> int:
     """How many vectors of a row hold entries of the matrix."""
-    return -(-len(M) * M.itemsize // BYTES)
+    return _divide_rounding_up(len(M) * M.itemsize, BYTES)
 
 
 @kernel()
 def _eliminate_among_pivot_rows(M: Array, k: int) -> None:
+    """Plain Gauss-Jordan steps on the ``PIVOTS`` rows from k on. The other rows wait."""
     stride = M.shape[1] * M.itemsize // BYTES
     for pivot in range(k, k + PIVOTS):
         inverse_pivot = splat(M, 1 / M[pivot, pivot])
@@ -203,6 +215,7 @@ def step(G: Array, c: Array | None, x: Array, h: float, x_next: Array, m: Array)
         K[i, i] += 1
     _invert(K)
 
+    # The residual of m = 0 is r = x − hc. Each round adds K times the residual to m.
     r = np.empty(n)
     residual = np.empty(n)
     for i in range(n):
@@ -219,4 +232,7 @@ def step(G: Array, c: Array | None, x: Array, h: float, x_next: Array, m: Array)
     for i in range(n):
         x_next[i] = m[i] + (m[i] - x[i])
         defect += m[i] * (m[i] - r[i])
-    return math.sqrt(_dot(x, x, n)), math.sqrt(_dot(m, m, n)), math.sqrt(_dot(residual, residual, n)), defect
+    x_norm = math.sqrt(_dot(x, x, n))
+    m_norm = math.sqrt(_dot(m, m, n))
+    residual_norm = math.sqrt(_dot(residual, residual, n))
+    return x_norm, m_norm, residual_norm, defect

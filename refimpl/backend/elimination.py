@@ -42,17 +42,22 @@ def _batch_last(stack: Array) -> Array:
     return np.ascontiguousarray(stack.transpose(1, 2, 0))
 
 
+def _small_inverter(stack: Array) -> tuple[Callable[[Array], None], int]:
+    """What inverts this many small matrices fastest, and the largest size that counts as small for it."""
+    if len(stack) >= _MANY:
+        return _invert_together, _LARGEST_TOGETHER
+    return _invert_each, _LARGEST_FOR_LAPACK
+
+
 def is_halved(stack: Array) -> bool:
     """Whether these matrices may be inverted by halves. That can lose h³‖G‖³ eps, so the caller checks the result."""
-    return stack.shape[-1] > (_LARGEST_TOGETHER if len(stack) >= _MANY else _LARGEST_FOR_LAPACK)
+    _, largest_small = _small_inverter(stack)
+    return stack.shape[-1] > largest_small
 
 
 def invert(stack: Array) -> None:
     """With NumPy and SciPy alone."""
-    if len(stack) >= _MANY:
-        invert_by_halves(stack, _invert_together, _LARGEST_TOGETHER)
-    else:
-        invert_by_halves(stack, _invert_each, _LARGEST_FOR_LAPACK)
+    invert_by_halves(stack, *_small_inverter(stack))
 
 
 def invert_by_halves(stack: Array, invert_small: Callable[[Array], None], largest_small: int) -> None:
@@ -79,7 +84,7 @@ def invert_by_halves(stack: Array, invert_small: Callable[[Array], None], larges
     invert_by_halves(D, invert_small, largest_small)
     np.matmul(X, D, out=B)
     np.matmul(D, Y, out=C)
-    A += np.matmul(B, Y, out=minus_inverse)
+    A += np.matmul(B, Y, out=minus_inverse)  # That array is free now, and has A's shape.
 
 
 def _invert_together(stack: Array) -> None:

@@ -13,18 +13,16 @@ import numpy as np
 from refimpl._core.arrays import EPS, FLOAT64, Array, namespace, to_host
 from refimpl.backend import Backend
 from refimpl.linear.cayley import blocks_of, cayley
-from refimpl.linear.cayley_methods import MILD
+from refimpl.linear.cayley_methods import MILD, squared_stiffness
 from refimpl.linear.forms import GENERAL, Form
 from refimpl.linear.step import step
+from refimpl.solvers.conservation import allowed_defect
 
 LARGEST_ASSEMBLED_GAME = 256
 """Two players with more unknowns go straight to ``step``, which factors only the smaller player's block."""
 
 FACTORABLE_STIFFNESS = 1e14
 """Nearer to 1/eps, the identity in I + hG is lost in rounding, and LU may meet a zero pivot."""
-
-_NORM_ROUNDINGS = 8
-"""How many eps of its terms m·(m − r) may be, and count as zero. ``step`` allows as many."""
 
 
 class Games(NamedTuple):
@@ -103,8 +101,7 @@ def _by_factoring(games: Games, backend: Backend) -> tuple[Array, Array, Array]:
     x = games.x
     G = games.form.assembled(games.form.checked(games.matrices))
     hG = xp.asarray(games.h)[:, None, None] * G
-    # Singular values of a skew matrix come in pairs, so ‖hG‖_F/√2 bounds h‖G‖₂.
-    stiffness = xp.sqrt(xp.einsum("kij,kij->k", hG, hG) / 2)
+    stiffness = xp.sqrt(squared_stiffness(hG))
     factorable = stiffness < FACTORABLE_STIFFNESS
     hG[~factorable] = 0
 
@@ -127,7 +124,7 @@ def _by_factoring(games: Games, backend: Backend) -> tuple[Array, Array, Array]:
 def _keeps_norm(x: Array, r: Array, m: Array) -> Array:
     """For each state, whether m·(m − r) = 0 to rounding. The exact m has that, since m·Gm = 0."""
     xp = namespace(m)
-    tolerance = _NORM_ROUNDINGS * EPS[x.dtype]
+    eps = EPS[x.dtype]
     # In this unit, no square below overflows or underflows.
     unit = (abs(x) + abs(m)).max(axis=-1, keepdims=True) + np.finfo(FLOAT64).tiny
     x = x / unit
@@ -135,7 +132,7 @@ def _keeps_norm(x: Array, r: Array, m: Array) -> Array:
     m = m / unit
     x_norm, r_norm, m_norm = (xp.linalg.norm(rows, axis=-1) for rows in (x, r, m))
     defect = abs((m * (m - r)).sum(axis=-1))
-    return defect <= tolerance * (xp.maximum(x_norm, m_norm) ** 2 + m_norm * r_norm)
+    return defect <= allowed_defect(xp.maximum(x_norm, m_norm), m_norm, r_norm, eps)
 
 
 def _by_step(games: Games, index: int, backend: Backend, x_next: Array, m: Array) -> None:

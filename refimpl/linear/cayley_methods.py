@@ -57,31 +57,48 @@ def transform(G: Array, h: Array, backend: Backend) -> Array:
         if backend.xp is not np or not _is_ordinary(h):
             return _at_any_stiffness(G, h, backend)
         hG = G * h.astype(G.dtype)[:, None, None]
-        squared_stiffness = peak(_squared_stiffness(hG))
-        # No row is longer than the stiffness, which is the quicker to find.
-        limit = UNPIVOTED[G.dtype]
-        too_stiff = _NONE if squared_stiffness <= limit else _exceeding(np.einsum("kij,kij->ki", hG, hG), limit)
-        if len(too_stiff) > len(G) / 2:
+        largest_squared_stiffness = peak(squared_stiffness(hG))
+        to_redo = _needing_pivots(hG, largest_squared_stiffness)
+        if len(to_redo) > len(G) / 2:
             return _at_any_stiffness(G, h, backend)
 
+        # It is quicker to invert the whole stack than to pick out the mild matrices.
         R = _by_inverse(hG, backend.unpivoted_inverse)
-        if is_halved(G) and not squared_stiffness <= SAFE_FOR_HALVES**2:
-            Z = _probes(G.shape[-1], G.dtype)
-            defects = R.swapaxes(1, 2) @ (R @ Z) - Z
-            inaccurate = _exceeding(defects.reshape(len(G), -1), PROBED_DEFECT * EPS[G.dtype])
-            too_stiff = np.union1d(too_stiff, inaccurate) if len(too_stiff) else inaccurate
-        if len(too_stiff):
-            R[too_stiff] = _at_any_stiffness(G[too_stiff], h[too_stiff] if len(h) > 1 else h, backend)
+        is_safe = largest_squared_stiffness <= SAFE_FOR_HALVES**2
+        if is_halved(G) and not is_safe:
+            inaccurate = _failing_probes(R)
+            to_redo = np.union1d(to_redo, inaccurate) if len(to_redo) else inaccurate
+        if len(to_redo):
+            half_steps = h[to_redo] if len(h) > 1 else h
+            R[to_redo] = _at_any_stiffness(G[to_redo], half_steps, backend)
         return R
 
 
-def _squared_stiffness(hG: Array) -> Array:
+def squared_stiffness(hG: Array) -> Array:
     """Singular values of a skew matrix come in pairs, so ‖hG‖_F/√2 bounds h‖G‖₂."""
     return namespace(hG).einsum("kij,kij->k", hG, hG) / 2
 
 
+def _needing_pivots(hG: Array, largest_squared_stiffness: float) -> Array:
+    """The indices of the matrices with a row too long for elimination without pivoting."""
+    limit = UNPIVOTED[hG.dtype]
+    if largest_squared_stiffness <= limit:
+        return _NONE  # No row is longer than the stiffness.
+    squared_rows = np.einsum("kij,kij->ki", hG, hG)
+    return _exceeding(squared_rows, limit)
+
+
+def _failing_probes(R: Array) -> Array:
+    """The indices of the matrices that show a defect RᵀR − I on a few vectors."""
+    Z = _probes(R.shape[-1], R.dtype)
+    defects = R.swapaxes(1, 2) @ (R @ Z) - Z
+    return _exceeding(defects.reshape(len(R), -1), PROBED_DEFECT * EPS[R.dtype])
+
+
 def _is_ordinary(h: Array) -> bool:
-    return h.item(h.argmin()) > 1 / _ORDINARY_HALF_STEP and h.item(h.argmax()) < _ORDINARY_HALF_STEP
+    shortest = h.item(h.argmin())
+    longest = h.item(h.argmax())
+    return shortest > 1 / _ORDINARY_HALF_STEP and longest < _ORDINARY_HALF_STEP
 
 
 def _exceeding(rows: Array, limit: float) -> Array:
@@ -101,13 +118,14 @@ def _at_any_stiffness(G: Array, h: Array, backend: Backend) -> Array:
     xp = backend.xp
     h = xp.broadcast_to(xp.asarray(h), (len(G),))
     hG = G * h[:, None, None]
-    stiffness = xp.sqrt(_squared_stiffness(hG))
+    stiffness = xp.sqrt(squared_stiffness(hG))
     stiffest = float(stiffness.max())
     if stiffest <= MILD[G.dtype]:
         return _by_inverse(hG.astype(G.dtype, copy=False), backend.inverse)
 
     # Otherwise the work is in float64. For a float32 result, that alone makes far stiffer matrices mild.
     precision_to_spare = EPS[G.dtype] / EPS[FLOAT64]
+    # The loss of inversion by halves grows like the cube of the stiffness.
     if xp is np and stiffest <= SAFE_FOR_HALVES * precision_to_spare ** (1 / 3):
         return _by_inverse(hG, backend.unpivoted_inverse)
     R = _by_inverse(xp.ascontiguousarray(hG), backend.inverse)

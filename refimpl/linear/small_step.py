@@ -42,14 +42,18 @@ def small_step(game: SmallGame, x: Array, eta: float, dtype: np.dtype, backend: 
     if not (1 / largest < scale and r_norm < largest):
         return None
     product_norm = h * G_norm * m_norm
-    if not (product_norm <= _LONGEST_PRODUCT * scale and residual_norm <= residual_noise(r_norm, _EPS * product_norm)):
+    if not product_norm <= _LONGEST_PRODUCT * scale:
+        return None
+    if not residual_norm <= residual_noise(r_norm, _EPS * product_norm):
         return None
     # The exact midpoint has m·(m − r) = −h·m·Gm, which is zero in a skew game and not positive in a monotone one.
-    if not (abs(defect) if is_skew else defect - growth * m_norm**2) <= allowed_defect(scale, m_norm, r_norm, _EPS):
+    excess = abs(defect) if is_skew else defect - growth * m_norm**2
+    if not excess <= allowed_defect(scale, m_norm, r_norm, _EPS):
         return None
 
     m_error = midpoint_error(residual_norm, r_norm, m_norm, product_rounding(len(x), product_norm), growth)
-    bound = step_error(m_error, x_norm, hc_norm, 2 * m_norm + x_norm, EPS[dtype])
+    x_next_norm = 2 * m_norm + x_norm  # At least ‖2m − x‖.
+    bound = step_error(m_error, x_norm, hc_norm, x_next_norm, EPS[dtype])
     if dtype is FLOAT32:
         x_next = x_next.astype(dtype)
         m = m.astype(dtype)

@@ -48,35 +48,23 @@ class StoredStep:
 
     def __init__(self, task: Task) -> None:
         operator = task.operator
-        n = operator.n
-        self.shape = (n,)
+        self.shape = (operator.n,)
         self.dtype = task.dtype
         self.solver = "direct" if task.stiffness <= _MILD_STIFFNESS else "schur"
-        self.largest_norm = SAFE_NORM[task.dtype]
-        self.smallest_norm = 1 / self.largest_norm
         with np.errstate(all="ignore"):
             hG = np.multiply(operator.whole_dense().T, task.h, dtype=FLOAT64, order="C")
-            K, self.b = _by_elimination(task, hG) if self.solver == "direct" else _by_planes(task)
-            self.K = np.ascontiguousarray(_keeping_norms(K, operator.backend) if operator.is_skew else K)
-
-            # As in any step, the error is at most the residual times ‖(I + hG)⁻¹‖.
-            inverse_norm = 1 / (1 - task.h * operator.deficit)
-            outer_rounding = _OUTER_ROUNDINGS * EPS[task.dtype] * inverse_norm
-            K_norm = _absolute_norm(self.K)
-            K_error = inverse_norm * _residual_norm(self.K, hG, K_norm * task.stiffness, operator.backend)
+            K, b = _by_elimination(task, hG) if self.solver == "direct" else _by_planes(task)
             if operator.is_skew:
-                K_error = min(_TRIVIAL_ERROR, K_error)
-            self.slope = (2 * K_error + 2 * product_rounding(n, K_norm) + outer_rounding) * BOUND_MARGIN
+                K = _keeping_norms(K, operator.backend)
+            self.K = np.ascontiguousarray(K)
+            self.b = b
+            self.slope = _slope(task, self.K, hG)
+            self.intercept = 0.0 if b is None else _intercept(task, b, hG)
 
-            self.intercept = 0.0
-            if task.c is not None and self.b is not None:
-                hc = task.eta / 2 * task.c
-                b_norm = norm(self.b)
-                noise = product_rounding(n, task.stiffness * b_norm) + 2 * EPS[FLOAT64] * (norm(hc) + b_norm)
-                b_error = inverse_norm * (norm(hc + self.b + self.b @ hG) + noise)
-                self.intercept = (2 * b_error + outer_rounding * b_norm) * BOUND_MARGIN
-                if not self.intercept + b_norm < self.largest_norm:
-                    self.largest_norm = 0.0  # No state is safe.
+        self.largest_norm = SAFE_NORM[task.dtype]
+        self.smallest_norm = 1 / self.largest_norm
+        if b is not None and not self.intercept + norm(b) < self.largest_norm:
+            self.largest_norm = 0.0  # No state is safe.
 
     def __call__(self, x: Any) -> Step | None:
         """The step from an unchecked state or stack, or None if that needs the general path."""
@@ -102,6 +90,7 @@ class StoredStep:
         m = x.dot(self.K)
         if self.b is not None:
             m += self.b
+        # x⁺ = 2m − x, summed as m + (m − x) with one new array.
         x_next = m - x
         x_next += m
         if self.dtype is FLOAT32:
@@ -135,6 +124,36 @@ def _keeping_norms(K: Array, backend: Backend) -> Array:
     total, error = two_sum(K, K.T)
     defect = (exact - total / 2) + (rest - error / 2)
     return K - (2 * backend.matmul(K, defect) - defect)
+
+
+def _inverse_norm(task: Task) -> float:
+    """At least ‖(I + hG)⁻¹‖₂. As in any step, an error is at most its residual times this."""
+    return 1 / (1 - task.h * task.operator.deficit)
+
+
+def _outer_rounding(task: Task) -> float:
+    return _OUTER_ROUNDINGS * EPS[task.dtype] * _inverse_norm(task)
+
+
+def _slope(task: Task, K: Array, hG: Array) -> float:
+    """The error of x⁺ for each unit of ‖x‖. It has twice that of m = xK, which is K's own and the product's."""
+    K_norm = _absolute_norm(K)
+    K_error = _inverse_norm(task) * _residual_norm(K, hG, K_norm * task.stiffness, task.operator.backend)
+    if task.operator.is_skew:
+        K_error = min(_TRIVIAL_ERROR, K_error)
+    product_error = product_rounding(len(K), K_norm)
+    return (2 * K_error + 2 * product_error + _outer_rounding(task)) * BOUND_MARGIN
+
+
+def _intercept(task: Task, b: Array, hG: Array) -> float:
+    """The error that b adds to x⁺. The exact b solves b(I + hG) = −hc."""
+    assert task.c is not None
+    hc = task.eta / 2 * task.c
+    b_norm = norm(b)
+    residual_norm = norm(hc + b + b @ hG)
+    hidden_by_rounding = product_rounding(len(b), task.stiffness * b_norm) + 2 * EPS[FLOAT64] * (norm(hc) + b_norm)
+    b_error = _inverse_norm(task) * (residual_norm + hidden_by_rounding)
+    return (2 * b_error + _outer_rounding(task) * b_norm) * BOUND_MARGIN
 
 
 def _absolute_norm(M: Array) -> float:

@@ -68,7 +68,9 @@ class Run:
         combine = self.operator.backend.combine
         beta = self._beta
         # αv⁺ = Mᵀu − βv.
-        self._alpha = _length(combine(self._alpha_v, -beta / self._alpha, self.block.backward(self._beta_u), 1 / beta))
+        product = self.block.backward(self._beta_u)
+        alpha_squared = combine(self._alpha_v, -beta / self._alpha, product, 1 / beta)
+        self._alpha = _length(alpha_squared)
         self._rho_bar = -self._cosine * self._alpha
         self.slope = abs(self._rho_bar)
 
@@ -76,9 +78,12 @@ class Run:
         combine = self.operator.backend.combine
         alpha = self._alpha
         theta = self._sine * alpha
+        # w⁺ = v − (θ/ρ)w.
         combine(self._w, -theta / self._rho, self._alpha_v, 1 / alpha)
         # βu⁺ = Mv − αu.
-        self._beta = _length(combine(self._beta_u, -alpha / self._beta, self.block.forward(self._alpha_v), 1 / alpha))
+        product = self.block.forward(self._alpha_v)
+        beta_squared = combine(self._beta_u, -alpha / self._beta, product, 1 / alpha)
+        self._beta = _length(beta_squared)
         self._bidiagonal += [self._alpha, self._beta]
 
         # A rotation takes β out of the small matrix, and the residual shrinks by its sine.
@@ -86,6 +91,7 @@ class Run:
         self._cosine = self._rho_bar / self._rho
         self._sine = self._beta / self._rho
         phi = self._cosine * self.residual_norm
+        # y⁺ = y + (φ/ρ)w.
         combine(self.y, 1.0, self._w, phi / self._rho)
         self.residual_norm *= self._sine
 

@@ -35,20 +35,22 @@ class Failure(Exception):
 
 
 class Plan(Generic[SomeSolver]):
-    def __init__(self, attempts: Iterable[Attempt[SomeSolver]]) -> None:
-        self._made = attempts if isinstance(attempts, list) else []
-        self._to_make = iter([] if isinstance(attempts, list) else attempts)
+    """``attempts`` are at hand. Each of the ``later`` ones is made only when all before it have failed."""
 
-    def _attempts(self) -> Iterator[Attempt[SomeSolver]]:
-        """Unless they came as a list, each attempt is made only when the ones before it have failed."""
-        yield from self._made
-        for attempt in self._to_make:
-            self._made.append(attempt)
+    def __init__(self, attempts: list[Attempt[SomeSolver]], later: Iterable[Attempt[SomeSolver]] = ()) -> None:
+        self._attempts = attempts
+        self._later = iter(later)
+
+    def _in_turn(self, attempts: list[Attempt[SomeSolver]]) -> Iterator[Attempt[SomeSolver]]:
+        """These attempts, and then the later ones, which join the list."""
+        yield from attempts
+        for attempt in self._later:
+            attempts.append(attempt)
             yield attempt
 
     def prepare(self) -> None:
         """Do the shared work of the first solver that would run."""
-        for attempt in self._attempts():
+        for attempt in self._in_turn(self._attempts):
             try:
                 Budget().allow(attempt.allowances())
                 attempt.solver.prepare()
@@ -58,11 +60,11 @@ class Plan(Generic[SomeSolver]):
 
     def run(self, job: Callable[[SomeSolver], Result], budget: Budget) -> tuple[Result, SomeSolver]:
         """The result of the job with the first solver that does not fail, and that solver."""
-        made = self._made
+        attempts = self._attempts
         out_of_memory = False
-        last_solver = next(self._attempts()).solver
+        last_solver = attempts[0].solver
         last_stall = Stalled("no solver fits this game")
-        for index, attempt in enumerate(self._attempts()):
+        for index, attempt in enumerate(self._in_turn(attempts)):
             try:
                 budget.allow(attempt.allowances())
                 result = job(attempt.solver)
@@ -75,7 +77,7 @@ class Plan(Generic[SomeSolver]):
                 out_of_memory = True
             else:
                 # The next state most likely needs the same solver, and the failed ones may hold large factors.
-                self._made = made[index:]
+                self._attempts = attempts[index:]
                 return result, attempt.solver
             last_solver = attempt.solver
         raise Failure(last_solver, last_stall, out_of_memory)

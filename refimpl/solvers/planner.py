@@ -94,7 +94,7 @@ def plan(task: Task, solver: SolverChoice = "auto") -> Plan[Any]:
     if solver == "auto" or solver == "direct":
         attempts = _Planner(task, may_iterate=solver == "auto").attempts()
         # Threads may share a Stepper's plan, so it is made whole. That of solve has costly parts, which can wait.
-        return Plan(list(attempts) if task.h < math.inf else attempts)
+        return Plan(list(attempts)) if task.h < math.inf else Plan([next(attempts)], later=attempts)
     return Plan([_plainly(solver_class(solver)(task))])
 
 
