@@ -37,7 +37,7 @@ class Group(NamedTuple):
 
 
 GROUPS = {
-    "single": Group(single.races, (single.STEP, single.BUILD_AND_STEP, single.CAYLEY, single.STEPPER)),
+    "single": Group(single.races, (*single.STEP_TITLES, single.CAYLEY, single.STEPPER)),
     "cayley": Group(cayley.races, (cayley.TITLE,)),
     "krylov": Group(krylov.races, (krylov.AGAINST_CG, krylov.AGAINST_GMRES)),
     "dense": Group(dense.races, (dense.TWO_PLAYERS, dense.GENERAL)),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+from scipy.linalg.lapack import dgesv
 
 from refimpl import Game, Stepper, cayley, step
 from refimpl._core.arrays import FLOAT32, FLOAT64, Array
@@ -15,8 +16,12 @@ from validation.bench.timing import Race
 
 STEP = "One step on a built game"
 BUILD_AND_STEP = "Building a game and stepping"
+STEP_AGAINST_LAPACK = f"{STEP}, against LAPACK"
+BUILD_AGAINST_LAPACK = f"{BUILD_AND_STEP}, against LAPACK"
 CAYLEY = "One cayley"
 STEPPER = "A Stepper against a stored R"
+
+STEP_TITLES = (STEP, STEP_AGAINST_LAPACK, BUILD_AND_STEP, BUILD_AGAINST_LAPACK)
 
 H = MILD_ETA / 2
 
@@ -41,13 +46,22 @@ def _step_race(plan: Plan, title: str, n: int) -> Race:
     def with_building() -> Array:
         return step(Game(G), x, MILD_ETA, backend=plan.backend).x
 
+    def by_solve() -> Array:
+        return 2 * xp.linalg.solve(identity + H * G, x) - x
+
+    def by_lapack() -> Array:
+        """The memory of I − hG is I + hG to LAPACK, so nothing is copied."""
+        _, _, m, _ = dgesv((identity - H * G).T, x, overwrite_a=True)
+        return 2 * m - x
+
+    against_lapack = title in (STEP_AGAINST_LAPACK, BUILD_AGAINST_LAPACK)
     return Race(
         group=title,
         case=f"n = {n}",
-        ours=on_built_game if title == STEP else with_building,
-        peers={xp.__name__: lambda: 2 * xp.linalg.solve(identity + H * G, x) - x},
+        ours=on_built_game if title in (STEP, STEP_AGAINST_LAPACK) else with_building,
+        peers={"dgesv": by_lapack} if against_lapack else {xp.__name__: by_solve},
         tolerance=1e-13,
-        target=_STEP_TARGETS[title].get(plan.backend) if n <= _LARGEST_WITH_TARGET else None,
+        target=_STEP_TARGETS.get(title, {}).get(plan.backend) if n <= _LARGEST_WITH_TARGET else None,
         device=plan.device,
     )
 
@@ -89,7 +103,7 @@ def _stepper_race(plan: Plan, n: int, states: int) -> Race:
 
 
 def races(plan: Plan) -> Iterator[Race]:
-    for title in (STEP, BUILD_AND_STEP):
+    for title in (STEP, BUILD_AND_STEP) if plan.device else STEP_TITLES:
         for n in plan.cases(6, 20, 50, 150):
             yield _step_race(plan, title, n)
     for dtype in (FLOAT64, FLOAT32):

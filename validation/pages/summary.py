@@ -180,8 +180,18 @@ class _Speed(NamedTuple):
 
 
 _SPEEDS = (
-    _Speed("One `step` on a built game, n = 6 to 150", (single.STEP,), "", "numba solves and checks in one kernel"),
-    _Speed("The same with building the `Game`", (single.BUILD_AND_STEP,), "", "It copies and checks G"),
+    _Speed(
+        "One `step` on a built game, n = 6 to 150",
+        (single.STEP, single.STEP_AGAINST_LAPACK),
+        "",
+        "numba solves and checks in one kernel. The peer checks nothing",
+    ),
+    _Speed(
+        "The same with building the `Game`",
+        (single.BUILD_AND_STEP, single.BUILD_AGAINST_LAPACK),
+        "",
+        "It copies and checks G",
+    ),
     _Speed(
         "A `Stepper` at n = 200",
         (single.STEPPER,),
@@ -207,7 +217,7 @@ _SPEEDS = (
         "The gradient needs no solve. A small batch of small matrices loses to Python's overhead",
     ),
     _Speed(
-        "A matrix-free step, from 200,000 unknowns",
+        "A step by products with a sparse matrix, from 200,000 unknowns",
         (krylov.AGAINST_CG, krylov.AGAINST_GMRES),
         r"[\d,]{7,} unknowns.*float64",
         "A short recurrence in fused kernels, in float32 where the step is mild",
@@ -243,6 +253,7 @@ _PEER_NAMES = {
     "flint": "python-flint",
     "lsqr twice": "`lsqr`",
     "stored R": "a stored R",
+    "dgesv": "LAPACK's `dgesv`",
     "bvls": "`lsq_linear`",
     "trf": "`lsq_linear`",
     "cg": "`cg`",
@@ -262,7 +273,7 @@ def _speed_cell(speed: _Speed, recorded: list[Row]) -> str:
             by_case.setdefault(row["case"], []).append(row)
     if not by_case:
         return "not run"
-    hardest = [min(rows, key=_peer_seconds) for rows in by_case.values()]
+    hardest = [min(rows, key=lambda row: row["ratio"]) for rows in by_case.values()]
     ratios = [_peer_seconds(row) / row["seconds"]["ours"] for row in hardest]
     ends = dict.fromkeys([_rounded(min(ratios), 2), _rounded(max(ratios), 2)])
     peers = sorted({_PEER_NAMES[row["peer"]] for row in hardest})
